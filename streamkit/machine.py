@@ -1,0 +1,130 @@
+"""Built-in stages are synchronous machines; a chain runs neighbouring ones as one."""
+
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Sequence
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from streamkit.errors import StageMismatchError, UsageError
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+
+class Machine(Generic[In, Out]):
+    """One run of a built-in stage. It does no I/O, and passes its output to `emit`."""
+
+    def __init__(self, emit: Callable[[Out], None]) -> None:
+        self.emit = emit
+
+    def feed(self, item: In, /) -> None:
+        """Take the next item."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """The input has ended."""
+
+    def cut(self) -> None:
+        """The source has failed: release what is held, and claim nothing to be complete."""
+
+    def fail(self, error: Exception) -> bool:
+        """Write `error` into the output and return True, or leave it to a later stage."""
+        return False
+
+    @property
+    def held(self) -> str:
+        """The input that is still ambiguous."""
+        return ""
+
+
+MachineFactory: TypeAlias = Callable[[Callable[[Any], None]], Machine[In, Out]]
+
+
+class Done(Exception):
+    """Raised by a machine that has ended its output and wants no more input."""
+
+    def __init__(self, machine: Machine[Any, Any]) -> None:
+        self.machine = machine
+
+
+def misfit(stage: str, item: object, mend: str) -> StageMismatchError:
+    """The error for an item that a stage cannot take."""
+    return StageMismatchError(f"{stage} cannot take a {type(item).__name__} item. {mend}")
+
+
+class Chain:
+    """Machines that call each other directly, with one generator around them all."""
+
+    def __init__(self, factories: Sequence[MachineFactory[Any, Any]]) -> None:
+        self.output: deque[Any] = deque()
+        self.machines: deque[Machine[Any, Any]] = deque()
+        self.feed: Callable[[Any], None] = self.output.append
+        for factory in reversed(factories):
+            self.machines.appendleft(factory(self.feed))
+            self.feed = self.machines[0].feed
+
+    def run(self, source: Iterator[Any]) -> Generator[Any, None, None]:
+        feed, output = self.feed, self.output
+        try:
+            for item in source:
+                try:
+                    feed(item)
+                except Exception as error:
+                    ending = self._end(error)
+                    break
+                while output:
+                    yield output.popleft()
+            else:
+                ending = self._end()
+        except Exception as error:
+            ending = self._end(error, of_source=True)
+        yield from ending
+
+    async def stream(self, source: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
+        feed, output = self.feed, self.output
+        try:
+            async for item in source:
+                try:
+                    feed(item)
+                except Exception as error:
+                    ending = self._end(error)
+                    break
+                while output:
+                    yield output.popleft()
+            else:
+                ending = self._end()
+        except Exception as error:
+            ending = self._end(error, of_source=True)
+        await close(source)  # stop the engine now, however slowly the ending is read
+        for item in ending:
+            yield item
+
+    def _end(self, error: Exception | None = None, of_source: bool = False) -> Iterator[Any]:
+        """Wind the machines up in order, yield their output, then raise what none reported."""
+        for machine in self.machines:
+            try:
+                if error is None:
+                    machine.finish()
+                elif isinstance(error, Done):
+                    error = None if error.machine is machine else error
+                elif not isinstance(error, UsageError):
+                    if of_source:
+                        machine.cut()
+                    error = None if machine.fail(error) else error
+            except Exception as later:
+                error, of_source = later, False
+                if isinstance(later, Done):
+                    error = None if later.machine is machine else later
+                elif not isinstance(later, UsageError) and machine.fail(later):
+                    error = None
+        yield from self.output
+        if error is not None:
+            raise error
+
+
+async def close(iterator: object) -> None:
+    """Close an async iterator, even in a task that is being cancelled."""
+    if getattr(iterator, "ag_frame", True) is not None and hasattr(iterator, "aclose"):
+        import anyio  # only an early exit needs it, and it would double our import time
+
+        with anyio.CancelScope(shield=True):
+            await iterator.aclose()

@@ -1,0 +1,173 @@
+"""Pipelines: stages joined with `|`, and the two ways to run them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+)
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+)
+from typing import Any, Generic, TypeAlias, TypeVar, overload
+
+from msgspec import Struct
+
+from streamkit.errors import StageMismatchError
+from streamkit.fit import check_fit, item_types
+from streamkit.loopless import as_async, needs_loop, step_through
+from streamkit.machine import Chain, MachineFactory, close
+
+In = TypeVar("In", contravariant=True)
+Out = TypeVar("Out", covariant=True)
+A = TypeVar("A")
+B = TypeVar("B")
+
+StageFunction: TypeAlias = Callable[
+    [AsyncIterator[A]], AsyncIterable[B] | AbstractAsyncContextManager[AsyncIterable[B]]
+]
+
+
+class Step(Struct, frozen=True):
+    """One stage of a pipeline. `start` makes a built-in's machine, or is a stage function."""
+
+    name: str
+    takes: Any
+    gives: Any
+    start: Callable[[Any], Any]
+    is_machine: bool
+
+
+class Pipeline(Generic[In, Out]):
+    """One or more stages. It keeps no state between runs, and is itself a stage."""
+
+    __slots__ = ("steps",)
+
+    def __init__(self, steps: tuple[Step, ...]) -> None:
+        self.steps = steps
+
+    def __repr__(self) -> str:
+        return " | ".join(step.name for step in self.steps)
+
+    @overload
+    def __or__(self, other: Pipeline[Out, B]) -> Pipeline[In, B]: ...
+    @overload
+    def __or__(self, other: StageFunction[Out, B]) -> Pipeline[In, B]: ...
+    def __or__(self, other: Any) -> Pipeline[In, Any]:
+        after = (other if isinstance(other, Pipeline) else stage(other)).steps
+        left, right = self.steps[-1], after[0]
+        check_fit(left.name, left.gives, right.name, right.takes)
+        return Pipeline(self.steps + after)
+
+    @overload
+    def __ror__(self, other: AsyncIterable[In]) -> AsyncIterable[Out]: ...
+    @overload
+    def __ror__(self, other: StageFunction[A, In]) -> Pipeline[A, Out]: ...
+    def __ror__(self, other: Any) -> Any:
+        return self(other) if isinstance(other, AsyncIterable) else stage(other) | self
+
+    def __call__(self, source: AsyncIterable[In]) -> AsyncIterable[Out]:
+        """Act as a plain stage function, as an aiostream chain needs. Prefer `stream`."""
+        aiostream = sys.modules.get("aiostream.core")  # GPL, so never imported from here
+        if aiostream and isinstance(source, aiostream.Stream):
+            chained: AsyncIterable[Out] = aiostream.Stream(lambda: self._generate(source))
+            return chained
+        return self._generate(source)
+
+    @asynccontextmanager
+    async def stream(
+        self, source: AsyncIterable[In] | Iterable[In]
+    ) -> AsyncIterator[AsyncIterator[Out]]:
+        """Run on `source`. Leaving the block, in any way, closes every stage and the source."""
+        async with AsyncExitStack() as stack:
+            items = await _open(stack, source)
+            for part in self._parts():
+                items = await _open(
+                    stack, part.stream(items) if isinstance(part, Chain) else part.start(items)
+                )
+            yield items
+
+    def run(self, source: Iterable[In]) -> Generator[Out, None, None]:
+        """Run on `source` lazily, with no event loop. No stage may wait for anything."""
+        with ExitStack() as stack:
+            items: Iterator[Any] = iter(source)
+            for part in self._parts():
+                if hasattr(items, "close"):
+                    stack.callback(items.close)
+                if isinstance(part, Chain):
+                    items = part.run(items)
+                    continue
+                output = part.start(as_async(items))
+                if not isinstance(output, AsyncIterable):
+                    raise needs_loop(part.name)
+                items = step_through(part.name, aiter(output))
+            yield from items
+
+    async def _generate(self, source: AsyncIterable[In]) -> AsyncGenerator[Out, None]:
+        async with self.stream(source) as items:
+            async for item in items:
+                yield item
+
+    def _parts(self) -> Iterator[Chain | Step]:
+        factories: list[MachineFactory[Any, Any]] = []
+        for step in self.steps:
+            if step.is_machine:
+                factories.append(step.start)
+                continue
+            if factories:
+                yield Chain(factories)
+                factories = []
+            yield step
+        if factories:
+            yield Chain(factories)
+
+
+async def _open(stack: AsyncExitStack, items: Any) -> AsyncIterator[Any]:
+    """Start on a source or a stage's output, and leave its closing to `stack`."""
+    if not hasattr(items, "__aiter__"):
+        if hasattr(items, "__aenter__"):  # a stage that owns a task
+            items = await stack.enter_async_context(items)
+        else:
+            items = iter(items)
+            if hasattr(items, "close"):
+                stack.callback(items.close)
+            items = as_async(items)
+    iterator: Any = aiter(items)
+    if iterator is not items and hasattr(iterator, "__aenter__"):  # as aiostream's must be
+        await stack.enter_async_context(iterator)
+    stack.push_async_callback(close, iterator)
+    opened: AsyncIterator[Any] = iterator
+    return opened
+
+
+def stage(function: StageFunction[A, B]) -> Pipeline[A, B]:
+    """Make a stage function joinable with `|` to another plain function.
+
+    It is an async generator function that takes the items, or, if it needs a task of its own,
+    an async context manager that takes them and gives the output.
+    """
+    if isinstance(function, Pipeline):
+        return function
+    if not callable(function):
+        raise StageMismatchError(
+            f"A {type(function).__name__} is not a stage. Join the async generator function "
+            "itself, without calling it, and pass the source to stream() or run()."
+        )
+    name = getattr(function, "__name__", type(function).__name__)
+    return Pipeline((Step(name, *item_types(name, function), function, is_machine=False),))
+
+
+def machine_stage(
+    name: str, takes: Any, gives: Any, factory: MachineFactory[A, B]
+) -> Pipeline[A, B]:
+    """Make a built-in stage from a function that builds its machine, given `emit`."""
+    return Pipeline((Step(name, takes, gives, factory, True),))

@@ -1,0 +1,92 @@
+"""Writes OpenAI Chat Completions."""
+
+import time
+
+from streamkit.errors import StreamError
+from streamkit.events import Finish, Usage
+from streamkit.protocols.frames import Frame, Json
+from streamkit.protocols.writer import SLOT, Block, Writer
+
+DONE = Frame(b"data: [DONE]\n\n")
+
+
+def openai_error(error: StreamError) -> Json:
+    kind = "invalid_request_error" if error.status < 500 else "server_error"
+    return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
+
+
+class ChatWriter(Writer):
+    id_prefix = "chatcmpl-"
+    call_prefix = "call_"
+    error_body = staticmethod(openai_error)
+
+    def begin(self) -> None:
+        self._head = {
+            "id": self.id,
+            "object": "chat.completion.chunk",
+            "created": int(time.time()),
+            "model": self.options.model,
+        }
+        self.emit(self._chunk({"role": "assistant", "content": ""}))
+
+    def open(self, block: Block) -> Frame:
+        if block.kind == "text":
+            return self._chunk({"content": SLOT})
+        if block.kind == "reasoning":
+            return self._chunk(_reasoning(SLOT))
+        index = len(self.call_ids) - 1
+        self.emit(self._chunk({"tool_calls": [{"index": index, **_call(block)}]}))
+        return self._chunk({"tool_calls": [{"index": index, "function": {"arguments": SLOT}}]})
+
+    def end(self, finish: Finish, usage: Usage) -> None:
+        # A chunk without choices crashes clients that did not ask for one.
+        if self.options.include_usage:
+            self.emit(self._chunk({}, self._reason(finish)))
+            self.emit(Frame.of({**self._head, "choices": [], "usage": _usage(usage)}))
+        else:
+            self.emit(self._chunk({}, self._reason(finish), usage=_usage(usage)))
+        self.emit(DONE)
+
+    def body(self, finish: Finish, usage: Usage) -> Json:
+        text = "".join(block.text for block in self.blocks if block.kind == "text")
+        reasoning = "".join(block.text for block in self.blocks if block.kind == "reasoning")
+        calls = [_call(block) for block in self.blocks if block.kind == "call"]
+        message: Json = {"role": "assistant", "content": text or (None if calls else "")}
+        if reasoning:
+            message |= _reasoning(reasoning)
+        if calls:
+            message["tool_calls"] = calls
+        choice = {"index": 0, "message": message, "finish_reason": self._reason(finish)}
+        whole = {"object": "chat.completion", "choices": [choice], "usage": _usage(usage)}
+        return self._head | whole
+
+    def write_error(self, error: StreamError) -> None:
+        self.emit(Frame.of(openai_error(error)))
+        self.emit(DONE)
+
+    def _chunk(self, delta: Json, reason: str | None = None, **fields: Json) -> Frame:
+        choice = {"index": 0, "delta": delta, "finish_reason": reason}
+        return Frame.of({**self._head, "choices": [choice], **fields})
+
+    def _reason(self, finish: Finish) -> str:
+        return "tool_calls" if finish.reason == "stop" and self.call_ids else finish.reason
+
+
+def _reasoning(text: str) -> Json:
+    """Clients read one name or the other, and count it once when they get both."""
+    return {"reasoning": text, "reasoning_content": text}
+
+
+def _call(block: Block) -> Json:
+    function = {"name": block.name, "arguments": block.text}
+    return {"id": block.call_id, "type": "function", "function": function}
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.prompt_tokens + usage.output_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }

@@ -1,0 +1,289 @@
+"""What the protocols' writers share: one open block at a time, usage, and honest endings."""
+
+import logging
+import os
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from streamkit.errors import MalformedCallError, StreamError
+from streamkit.events import (
+    Arguments,
+    BlockEnd,
+    BlockStart,
+    CallEnd,
+    CallStart,
+    Control,
+    Decoding,
+    Diagnostic,
+    Event,
+    Finish,
+    Reasoning,
+    ReasoningEnd,
+    Start,
+    Text,
+    Usage,
+)
+from streamkit.machine import Machine, misfit
+from streamkit.protocols.frames import Body, DeltaFrame, Frame, Json, Refusal, to_json
+
+log = logging.getLogger("streamkit")
+
+Kind: TypeAlias = Literal["reasoning", "text", "call"]
+Delta: TypeAlias = Reasoning | Text | Arguments
+
+SLOT = "\0"
+"""Stands for the text in the frame that a writer prepares for a block's deltas."""
+_ENCODED_SLOT = to_json(SLOT)
+_DELTA_TYPES: dict[Kind, type[Delta]] = {"reasoning": Reasoning, "text": Text, "call": Arguments}
+
+
+def new_id(prefix: str) -> str:
+    return prefix + os.urandom(12).hex()
+
+
+def client_error(error: Exception) -> StreamError:
+    """What the client may know of `error`. Any message but our own stays in the log."""
+    if isinstance(error, StreamError):
+        log.warning("The stream ended with an error: %s", error.code or error.status)
+        return error
+    log.error("The stream failed", exc_info=error)
+    return StreamError(f"The stream failed with {type(error).__name__}; see the server's log.")
+
+
+class Options(Struct, frozen=True):
+    """The keyword arguments of `serialize`."""
+
+    model: str
+    id: str | None = None
+    include_usage: bool = False
+    native_ids: bool = True
+    on_diagnostic: Callable[[Diagnostic], None] | None = None
+
+
+class Block(Struct):
+    """A block as written so far. `pieces` is filled only if the writer keeps blocks."""
+
+    kind: Kind
+    name: str = ""
+    call_id: str = ""
+    id: str = ""
+    cut: bool = False
+    empty: bool = True
+    pieces: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+class Writer(Machine[Event, Frame]):
+    """Turns events into frames in a legal order, whatever order the events come in.
+
+    A protocol supplies the frames. Blocks open on their first delta, so none is empty, and a
+    user's stage may drop or add text without minding block boundaries.
+    """
+
+    id_prefix: str
+    call_prefix: str
+    keeps_blocks = False
+
+    def __init__(self, emit: Callable[[Frame], None], options: Options) -> None:
+        self.emit = emit
+        self.options = options
+        self.id = options.id or new_id(self.id_prefix)
+        self.start = Start()
+        self.block: Block | None = None
+        self.blocks: list[Block] = []
+        self.index = -1
+        self.call_ids: set[str] = set()
+        self.begun = self.ended = False
+        self.mold: Any = None
+        self.flowing: Any = None  # the delta type that needs no more than the mold
+        self._decoding = Decoding(frozenset())
+        self._reasoning_began_at = self._reasoning_tokens = 0
+        self._deferred: list[Event] = []
+
+    # A protocol's part.
+
+    def begin(self) -> None:
+        """Write the stream's first frames."""
+        raise NotImplementedError
+
+    def open(self, block: Block) -> Frame:
+        """Write a block's opening, and return its delta frame with SLOT for the text."""
+        raise NotImplementedError
+
+    def close(self, block: Block) -> None:
+        """Write a block's closing."""
+
+    def end(self, finish: Finish, usage: Usage) -> None:
+        """Write the stream's last frames."""
+        raise NotImplementedError
+
+    def body(self, finish: Finish, usage: Usage) -> Json:
+        """The whole response, from the kept blocks."""
+        raise NotImplementedError
+
+    def write_error(self, error: StreamError) -> None:
+        """End the stream with `error`."""
+        raise NotImplementedError
+
+    @staticmethod
+    def error_body(error: StreamError) -> Json:
+        """The JSON of an HTTP error."""
+        raise NotImplementedError
+
+    # The shared part.
+
+    @classmethod
+    def refuse(cls, error: StreamError) -> Body:
+        """The HTTP response for `error`."""
+        return Body(error.status, to_json(cls.error_body(error)))
+
+    def feed(self, event: Any) -> None:
+        if type(event) is self.flowing and (text := event.text):
+            self.emit(DeltaFrame(to_json(text).join(self.mold), self.mold, text))
+        elif not self.ended:
+            self._handle(event)
+
+    def finish(self) -> None:
+        self.feed(Finish())
+
+    def fail(self, error: Exception) -> bool:
+        shown = client_error(error)
+        if self.ended:
+            return True
+        self.ended, self.flowing = True, None
+        if self.begun:
+            self.write_error(shown)
+            return True
+        emit, frames = self.emit, list[Frame]()
+        self.emit = frames.append
+        self.write_error(shown)
+        first = Refusal(frames[0].wire)
+        first.body = self.refuse(shown)
+        for frame in (Frame(first), *frames[1:]):
+            emit(frame)
+        return True
+
+    def write_delta(self, text: str) -> None:
+        self.emit(DeltaFrame(to_json(text).join(self.mold), self.mold, text))
+
+    def cast(self, frame: Frame) -> Any:
+        """Prepare the mold for a block's deltas."""
+        return frame.wire.split(_ENCODED_SLOT)
+
+    def _handle(self, event: Event) -> None:
+        in_call = self.block is not None and self.block.kind == "call"
+        match event:
+            case Text() | Reasoning() if in_call:
+                self._deferred.append(event)
+            case Text():
+                self._delta("text", event.text)
+            case Reasoning():
+                self._delta("reasoning", event.text)
+            case BlockStart() | BlockEnd():
+                if not in_call:
+                    self._close()
+                if event.kind == "reasoning":
+                    self._count_reasoning(event)
+            case Arguments() if in_call:
+                self._delta("call", event.text)
+            case CallStart():
+                self._start_call(event)
+            case CallEnd() if self.block and in_call:
+                self.block.cut = event.cut  # only the finish can tell how a cut call ends
+                if not event.cut:
+                    self._close()
+            case Finish():
+                self._finish(event)
+            case Start():
+                self.start = event
+                self._begin()
+            case Decoding():
+                self._decoding = event
+            case Diagnostic():
+                log.info("%s: %s", event.code, event.message)
+                if self.options.on_diagnostic:
+                    self.options.on_diagnostic(event)
+            case ReasoningEnd() | Control():
+                pass
+            case Arguments() | CallEnd():
+                raise misfit("serialize", event, "No call is open: drop a call whole, or keep it.")
+            case _:
+                raise misfit("serialize", event, "Put split_reasoning(turn) before it.")
+
+    def _count_reasoning(self, event: BlockStart | BlockEnd) -> None:
+        if isinstance(event, BlockEnd):
+            self._reasoning_tokens += self._decoding.tokens - self._reasoning_began_at
+        else:
+            self._reasoning_began_at = max(self._decoding.tokens - 1, 0)
+
+    def _begin(self) -> None:
+        if not self.begun:
+            self.begun = True
+            self.begin()
+
+    def _open(self, block: Block) -> None:
+        self._begin()
+        self.block = block
+        self.index += 1
+        if self.keeps_blocks:
+            self.blocks.append(block)
+        self.mold = self.cast(self.open(block))
+
+    def _delta(self, kind: Kind, text: str) -> None:
+        if not text:
+            return
+        if self.block is None or self.block.kind != kind:
+            self._close()
+            self._open(Block(kind))
+        assert self.block is not None
+        self.block.empty = False
+        self.flowing = _DELTA_TYPES[kind]
+        self.write_delta(text)
+
+    def _start_call(self, event: CallStart) -> None:
+        self._check_no_call_is_open()
+        self._close()
+        usable = self.options.native_ids and event.id not in self.call_ids
+        call_id = (usable and event.id) or new_id(self.call_prefix)
+        self.call_ids.add(call_id)
+        self._open(Block("call", event.name, call_id))
+
+    def _check_no_call_is_open(self) -> None:
+        if self.block and self.block.kind == "call":
+            raise MalformedCallError(f"The call to {self.block.name} was left unfinished.")
+
+    def _close(self) -> None:
+        if block := self.block:
+            if block.empty and not block.cut:
+                self.write_delta("{}")
+            self.close(block)
+            self.block = self.flowing = None
+            deferred, self._deferred = self._deferred, []
+            for event in deferred:
+                self._handle(event)
+
+    def _finish(self, finish: Finish) -> None:
+        if finish.reason == "stop":
+            self._check_no_call_is_open()
+        elif self.block and self.block.kind == "call":
+            self.block.cut = True
+        self._begin()
+        while self.block:
+            self._close()
+        start = self.start
+        usage = finish.usage or Usage(output_tokens=self._decoding.tokens)
+        usage = replace(
+            usage,
+            prompt_tokens=usage.prompt_tokens or start.prompt_tokens,
+            cached_tokens=usage.cached_tokens or start.cached_tokens,
+            reasoning_tokens=usage.reasoning_tokens
+            or min(self._reasoning_tokens, usage.output_tokens),
+        )
+        self.ended = True
+        self.end(finish, usage)

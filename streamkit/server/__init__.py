@@ -1,0 +1,1 @@
+"""ASGI pieces: the response class, the middleware, the proxy and the server."""
