@@ -1,1 +1,8 @@
-"""Sources of tokens."""
+"""Sources of tokens. An engine knows the events and the errors, and nothing else of streamkit."""
+
+from streamkit.engines.base import Engine, Sampling
+from streamkit.engines.recording import Recording, record
+from streamkit.engines.replay import Replay
+from streamkit.engines.vllm import VLLMEngine
+
+__all__ = ["Engine", "Recording", "Replay", "Sampling", "VLLMEngine", "record"]
