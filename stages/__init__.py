@@ -1,6 +1,10 @@
 """The built-in stages. Each function here makes one; join them with `|`."""
 
+from streamkit.stages.decode import decode
+from streamkit.stages.detect_tools import detect_tools
 from streamkit.stages.encode_sse import encode_sse
 from streamkit.stages.serialize import serialize
+from streamkit.stages.split_reasoning import split_reasoning
+from streamkit.stages.stop_at import stop_at
 
-__all__ = ["encode_sse", "serialize"]
+__all__ = ["decode", "detect_tools", "encode_sse", "serialize", "split_reasoning", "stop_at"]

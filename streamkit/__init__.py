@@ -20,14 +20,18 @@ from streamkit.events import (
     Tokens,
     Usage,
 )
+from streamkit.lookahead import Lookahead
+from streamkit.message import Call, Message, parse
 from streamkit.pipeline import Pipeline, stage
 from streamkit.protocols.frames import Body, Frame
+from streamkit.turn import Turn
 
 __all__ = [
     "Arguments",
     "BlockEnd",
     "BlockStart",
     "Body",
+    "Call",
     "CallEnd",
     "CallStart",
     "Chunk",
@@ -37,7 +41,9 @@ __all__ = [
     "Event",
     "Finish",
     "Frame",
+    "Lookahead",
     "MalformedCallError",
+    "Message",
     "Pipeline",
     "Reasoning",
     "ReasoningEnd",
@@ -46,7 +52,9 @@ __all__ = [
     "StreamError",
     "Text",
     "Tokens",
+    "Turn",
     "Usage",
     "UsageError",
+    "parse",
     "stage",
 ]

@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 
 class UsageError(ValueError):
@@ -26,7 +27,12 @@ class StreamError(Exception):
 
 
 class MalformedCallError(StreamError):
-    """The model left a tool call unfinished, or wrote arguments that cannot be read."""
+    """The model left a tool call unfinished, or wrote arguments that cannot be read.
+
+    From `parse`, `partial` is the `Message` that was read before it.
+    """
+
+    partial: Any = None
 
     def __init__(self, message: str) -> None:
         super().__init__(message, code="malformed_tool_call")

@@ -1,0 +1,58 @@
+"""Stop strings."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from streamkit.errors import StreamError
+from streamkit.events import BlockEnd, Control, Diagnostic, Event, Finish, Text
+from streamkit.lookahead import Lookahead
+from streamkit.machine import Done, Machine
+from streamkit.pipeline import Pipeline, machine_stage
+
+MAX_STOP_CHARACTERS = 4096
+
+
+class _Stopper(Machine[Event, Event]):
+    def __init__(self, emit: Callable[[Event], None], strings: list[str]) -> None:
+        self.emit = emit
+        self._look = Lookahead(*strings)
+        self._cannot_begin = frozenset(string[0] for string in strings).isdisjoint
+
+    def feed(self, event: Event) -> None:
+        if type(event) is Text:
+            if self._look.held or not self._cannot_begin(event.text):
+                self._pass_on(self._look.feed(event.text))
+                return
+        elif self._look.held and not isinstance(event, Control | Diagnostic):
+            self.finish()
+        self.emit(event)
+
+    def finish(self) -> None:
+        self._pass_on(self._look.flush())
+
+    cut = finish
+
+    @property
+    def held(self) -> str:
+        return self._look.held
+
+    def _pass_on(self, pieces: Iterable[str | re.Match[str]]) -> None:
+        for piece in pieces:
+            if isinstance(piece, str):
+                self.emit(Text(piece))
+            else:
+                self.emit(BlockEnd("text"))
+                self.emit(Finish("stop", stop_sequence=piece[0]))
+                raise Done(self)
+
+
+def stop_at(strings: str | Iterable[str] | None) -> Pipeline[Event, Event]:
+    """End the turn, and stop the engine, where the visible text reaches one of `strings`.
+
+    Put it after `detect_tools`. Reasoning and arguments never match, and the string is not shown.
+    """
+    stops = sorted(filter(None, [strings] if isinstance(strings, str) else strings or ()), key=len)
+    if sum(map(len, stops)) > MAX_STOP_CHARACTERS:
+        message = f"The stop strings are longer than {MAX_STOP_CHARACTERS} characters in all."
+        raise StreamError(message, status=400)
+    return machine_stage("stop_at", Event, Event, lambda emit: _Stopper(emit, stops))

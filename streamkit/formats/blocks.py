@@ -1,0 +1,126 @@
+"""Splits a turn that is a sequence of blocks, each with a header."""
+
+import re
+
+from streamkit.events import BlockStart, Diagnostic, Text
+from streamkit.formats.definition import Blocks, Route
+from streamkit.formats.reader import Reading
+from streamkit.formats.splitter import Splitter
+from streamkit.formats.templates import Watch, each, literal_start, unwrap
+
+_SPELLED_TOKEN = re.compile(r"<\|\w+\|>")
+_INVOCATION = Diagnostic("free_text_invocation", "A free-text tool invocation is shown as text.")
+_NO_HEADER = Diagnostic("missing_header", "A block without a valid header is shown as text.")
+
+
+class BlockSplitter(Splitter):
+    """A header is held until its kind marker shows that it is one."""
+
+    blocks: Blocks
+    _header = ""
+    _in_string = _escaped = False
+
+    @property
+    def held(self) -> str:
+        return unwrap(self._header + self.buffer)
+
+    def read_turn(self) -> Reading[None]:
+        assert isinstance(self.format.layout, Blocks)
+        self.blocks = self.format.layout
+        opening = self.turn.opening
+        if opening.route:
+            yield from self._payload(opening.route, opening.recipient)
+        first = not opening.route
+        while self.buffer or not self.ended:
+            yield from self._block(opening.prefill if first else "", first)
+            first = False
+
+    def _block(self, prefill: str, first: bool) -> Reading[None]:
+        watch = self.watch(("header", self.controls), self._header_watch)
+        longest = max([self.blocks.longest_header, *map(len, self.turn.tools)])
+        self._header = ""
+        while found := (yield from self.expect(watch)):
+            if found.label == "kind":
+                header, self._header = prefill + unwrap(self._header + found.text), ""
+                yield from self._payload(*self.blocks.route(header))
+                return
+            if found.label == "part":
+                self._header += found.text
+                if len(self._header) > longest:
+                    break
+            elif self._header:
+                self.unread(found.text)
+                break
+            else:
+                first = False
+        header, self._header = unwrap(self._header), ""
+        if self.ended and not found and self.could_be(watch):
+            # Only a first word that names no tool is more likely an answer than a cut header.
+            is_answer = first and header.isalnum() and not self.turn.could_name(header)
+            if not (header + self.buffer).strip() or (self.was_cut and not is_answer):
+                self.buffer = ""
+                return
+        yield from self._bare_text(_SPELLED_TOKEN.sub("", header))
+
+    def _header_watch(self) -> Watch:
+        blocks = self.blocks
+        closers = [closer for closer in each(blocks.closer) if "{peek}" not in closer]
+        framing = [blocks.opener, *closers, *self.format.ends_for(self.controls)]
+        return Watch(kind=blocks.kind, framing=["~" + m for m in framing], part=blocks.header)
+
+    def _bare_text(self, start: str) -> Reading[None]:
+        """Text that lacks a header. Any of the layout's markers ends it."""
+        self.emit(_NO_HEADER)
+        self.end_reasoning()
+        self.begin_prose("text")
+        if start:
+            self.pass_text(start)
+        yield from self._read_to(self.watch(("bare", self.controls), self._bare_watch))
+
+    def _bare_watch(self) -> Watch:
+        blocks = self.blocks
+        parts = [start for part in each(blocks.header) if (start := literal_start(part))]
+        starts = ["{peek}" + start for start in (blocks.opener, *each(blocks.kind), *parts)]
+        return Watch(("closer", blocks.closer), self.turn_ends(), closer=starts)
+
+    def _payload(self, route: Route, recipient: str) -> Reading[None]:
+        self.begin_prose("reasoning" if route == "reasoning" else "text")
+        if route == "reasoning":
+            self.owes_reasoning_end = True
+        else:
+            self.end_reasoning()
+        if route == "invocation":
+            self.emit(_INVOCATION)
+        if route == "call":
+            self.is_open = True
+            self.emit(BlockStart("text", recipient))
+        closer = self.blocks.closer
+        watch = self.watch(
+            ("payload", self.controls), lambda: Watch(("closer", closer), self.turn_ends())
+        )
+        yield from self._read_to(watch, route == "call" and self.blocks.json_calls)
+
+    def _read_to(self, watch: Watch, is_json: bool = False) -> Reading[None]:
+        self._in_string = self._escaped = False
+        sink = self._pass_json if is_json else self.say
+        on_token = self.say_token if self.kind == "reasoning" else self.pass_token
+        while found := (yield from self.until(watch, sink, on_token)):
+            # A call's stop token also ends its block, in a transcript that goes on after it.
+            if found.label == "turn end" and (self._in_string or not is_json):
+                if self.is_turn_end(found, sink, on_token):
+                    break
+            elif not self._in_string:
+                break
+            else:
+                self.say_instead(found)
+        if not found:
+            self.flush(sink, on_token)
+        self.end_prose(cut=self.was_cut and not found)
+
+    def _pass_json(self, text: str) -> None:
+        """Follow where strings begin and end, and no more."""
+        if self._escaped or '"' in text or "\\" in text:
+            plain = ("\\" * self._escaped + text).replace("\\\\", "").replace('\\"', "")
+            self._in_string ^= plain.count('"') % 2 == 1
+            self._escaped = plain.endswith("\\")
+        self.emit(Text(text))

@@ -1,0 +1,301 @@
+"""Finds the calls in the answer's text, and gives the argument syntaxes what they read with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from streamkit.errors import MalformedCallError
+from streamkit.events import (
+    Arguments,
+    BlockEnd,
+    BlockStart,
+    CallEnd,
+    CallStart,
+    Control,
+    Decoding,
+    Diagnostic,
+    Event,
+    Finish,
+    Reasoning,
+    ReasoningEnd,
+    Start,
+    Text,
+)
+from streamkit.formats.definition import Calls
+from streamkit.formats.openers import Opener, headers, openers
+from streamkit.formats.prose import ProseReader
+from streamkit.formats.reader import Found, Gathered, Reading, Sink
+from streamkit.formats.templates import TOKEN, Watch, each, unwrap
+from streamkit.jsonscan import STRING_BREAKS, JsonScanner, escape
+from streamkit.machine import misfit
+
+if TYPE_CHECKING:
+    from streamkit.turn import Turn
+
+_CALL_END = CallEnd()
+
+
+class Unfinished(Exception):
+    """The text ended inside a call."""
+
+
+class Detector(ProseReader):
+    """The machine of `detect_tools`. Its grammar reads one text block."""
+
+    def __init__(self, emit: Callable[[Event], None], turn: Turn) -> None:
+        super().__init__(emit, turn)
+        self.name = ""  # of the call being read
+        self.in_call = self._has_spoken = self._after_call = False
+        self._calls_ended = 0
+        self._gap = Gathered()  # whitespace that counts only if it is not beside a call
+        self._prefill = turn.opening.prefill if turn.opening.route == "text" else ""
+
+    def feed(self, event: Any) -> None:
+        kind = type(event)
+        if kind is Text:
+            text = event.text
+            if not self.is_plain(text):
+                if self.grammar is None:
+                    self._begin_block(None)
+                self.read(text)
+            elif text:
+                self.sink(text)
+        elif kind is Reasoning:
+            self.emit(event)
+        elif kind is Control and self.grammar is not None:
+            self.read_control(event)
+        else:
+            self._handle(event)
+
+    def finish(self) -> None:
+        self._end_block(cut=False)
+        self._settle_gap()
+
+    def cut(self) -> None:
+        self._end_block(cut=True)
+        self._settle_gap()
+
+    @property
+    def held(self) -> str:
+        return str(self._gap) + unwrap(self.buffer)
+
+    def _handle(self, event: Event) -> None:
+        match event:
+            case BlockStart(kind="text"):
+                self._end_block(cut=False)
+                self._begin_block(event.recipient)
+                return
+            case BlockEnd(kind="text"):
+                self._end_block(event.cut)
+                return
+            case Decoding():
+                self.controls = event.controls
+            case Finish(reason="length" | "content_filter"):
+                self.cut()
+            case Finish() | BlockStart() | CallStart():
+                self.finish()
+            case Start() | BlockEnd() | ReasoningEnd() | Control() | Diagnostic():
+                pass
+            case Arguments() | CallEnd():
+                pass
+            case _:
+                raise misfit("detect_tools", event, "Put split_reasoning(turn) before it.")
+        self.emit(event)
+
+    def _begin_block(self, recipient: str | None) -> None:
+        self.ended = self.was_cut = False
+        self.begin_prose("text", self._prefill)
+        self._prefill = ""
+        self.grammar = self._read_block(recipient) if self.turn.tools else self._read_plain()
+
+    def _end_block(self, cut: bool) -> None:
+        if self.grammar is not None:
+            self.end(cut)
+            self.end_prose(cut)
+
+    def _settle_gap(self) -> None:
+        if self._gap and not self._after_call:
+            self._say_gap()
+            self.end_prose()
+        self._gap = Gathered()
+
+    def _say_gap(self) -> None:
+        gap, self._gap = str(self._gap), Gathered()
+        if self._after_call and not self._has_spoken:
+            gap = gap.lstrip("\n")
+        if gap:
+            self.say(gap)
+        self._has_spoken, self._after_call = True, False
+
+    # The grammar.
+
+    def _read_plain(self) -> Reading[None]:
+        yield from self.prose(self.watch("plain", Watch))
+
+    def _read_block(self, recipient: str | None) -> Reading[None]:
+        last: Calls | None = None  # how the latest call was written
+        in_section = False
+        if recipient is not None:
+            last, in_section = (yield from self._addressed_call(recipient)), True
+        while True:
+            yield from self.space(self._gap)
+            watch = self._watch_after(last, in_section, self._has_spoken)
+            found = yield from self.expect(watch)
+            if found and isinstance(found.label, Opener) and not self.commits(found):
+                self.unread(found.text)
+                found = None
+            if found is None:
+                if not self.buffer or (last and self.was_cut and self.could_be(watch)):
+                    self.buffer = ""
+                    return
+                if token := TOKEN.match(self.buffer):
+                    self.buffer = self.buffer[token.end() :]
+                    self._stray_token(token[1])
+                    continue
+                self._say_gap()
+                found = yield from self.prose(self._watch_prose(last if in_section else None))
+                if found is None:
+                    return
+            if isinstance(found.label, Opener):
+                last, in_section = found.label.calls, True
+                yield from self._call(found, "")
+            else:
+                self._gap = Gathered()
+                in_section &= found.label != "end"
+
+    def _stray_token(self, token: str) -> None:
+        if token in self.format.call_text and not self._after_call:
+            self._say_gap()
+        if self._after_call:
+            self.emit(Control(token))
+        else:
+            self.say_token(token)
+
+    def _watch_after(self, last: Calls | None, in_section: bool, has_spoken: bool) -> Watch:
+        def make() -> Watch:
+            starts = openers(self.format, "line" if last or has_spoken else "answer")
+            if last is None:
+                return Watch(*starts)
+            if not in_section:
+                return Watch(*starts, end=_tags(last.end) + _tags(last.closer))
+            # With no end to show that the section is still open, only a declared name will do.
+            again = [
+                entry
+                for separator in each(last.separator)
+                for entry in headers(last, bool(last.end), separator)
+            ]
+            return Watch(*again, *starts, end=last.end, closer=last.closer)
+
+        return self.watch(("after", last, in_section, has_spoken), make)
+
+    def _watch_prose(self, unclosed: Calls | None) -> Watch:
+        def make() -> Watch:
+            ends, closers = (unclosed.end, unclosed.closer) if unclosed else ((), ())
+            return Watch(*openers(self.format, "prose"), end=_tags(ends), closer=_tags(closers))
+
+        return self.watch(("prose", unclosed), make)
+
+    def _addressed_call(self, recipient: str) -> Reading[Calls | None]:
+        def make() -> Watch:
+            addressed = [calls for calls in self.format.calls if calls.addressed]
+            entries = [entry for calls in addressed for entry in headers(calls, True, calls.lead)]
+            return Watch(*entries, *openers(self.format, "line"))
+
+        self.name = recipient
+        yield from self.space(Gathered())
+        found = yield from self.expect(self.watch("addressed", make))
+        if found:
+            yield from self._call(found, recipient)
+            return found.label.calls  # type: ignore[no-any-return]
+        if not self.was_cut:
+            self.reject("its block does not hold a call's arguments")
+        self.buffer = ""
+        return None
+
+    def _call(self, found: Found, recipient: str) -> Reading[None]:
+        opener: Opener = found.label
+        self.end_prose()
+        self._gap, self._after_call = Gathered(), True
+        self.name = name = found.field("name").strip() or recipient
+        call_id = found.field("id") or None
+        if self.format.call_id and (index := found.field("index")):
+            call_id = self.format.call_id(name, int(index), "")
+        calls_ended = self._calls_ended
+        try:
+            if not opener.whole:
+                raise Unfinished
+            yield from opener.calls.body.read(self, name, call_id)
+        except Unfinished:
+            self.buffer = ""
+            if self._calls_ended == calls_ended and not self.was_cut:
+                self.reject("the model stopped before its end")
+            self._abandon_call()
+        self.begin_prose("text")
+        self.last = " "
+
+    # What argument syntaxes are made of.
+
+    def start_call(self, name: str, call_id: str | None) -> None:
+        self.name, self.in_call = name, True
+        if name not in self.turn.tools:
+            self.emit(Diagnostic("unknown_tool", f"The model called {name!r}, an undeclared tool."))
+        self.emit(CallStart(name, call_id))
+
+    def argue(self, json: str) -> None:
+        self.emit(Arguments(json))
+
+    def argue_string(self, text: str) -> None:
+        self.emit(Arguments(escape(text)))
+
+    def end_call(self) -> None:
+        self.in_call = False
+        self._calls_ended += 1
+        self.emit(_CALL_END)
+
+    def reject(self, reason: str) -> NoReturn:
+        self._abandon_call()
+        call = f"call to {self.name}" if self.name else "tool call"
+        raise MalformedCallError(f"The model's {call} cannot be used: {reason}.")
+
+    def need(self, watch: Watch, what: str) -> Reading[Found]:
+        """Take the marker that must come next."""
+        found = yield from self.expect(watch)
+        if found is None:
+            if self.ended and self.could_be(watch):
+                raise Unfinished
+            self.reject(f"{what} is missing or malformed")
+        return found
+
+    def json(self, sink: Sink) -> Reading[None]:
+        """Pass one JSON value to `sink`, as it is written."""
+        scanner = JsonScanner()
+        while True:
+            text, self.buffer = self.buffer, ""
+            if token := TOKEN.search(text):
+                cut = token.start() or token.end()
+                text, self.buffer = text[:cut] if token.start() else escape(token[1]), text[cut:]
+            if accepted := scanner.feed(text):
+                sink(accepted)
+            if scanner.done:
+                self.unread(scanner.rest)
+                return
+            if scanner.error:
+                self.reject(f"its arguments are not valid JSON ({scanner.error})")
+            if self.buffer:
+                continue
+            if self.ended:
+                raise Unfinished
+            if scanner.in_string and not scanner.held:
+                self.is_plain, self.sink = STRING_BREAKS.isdisjoint, sink
+            yield
+
+    def _abandon_call(self) -> None:
+        if self.in_call:
+            self.in_call = False
+            self.emit(CallEnd(cut=True))
+
+
+def _tags(markers: str | tuple[str, ...]) -> list[str]:
+    """The markers that are no punctuation, and so mean nothing else in prose."""
+    return [marker for marker in each(markers) if len(marker) > 3]

@@ -1,0 +1,108 @@
+"""Reading reasoning or text, in which call markup may be real or only quoted."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from streamkit.events import BlockEnd, BlockKind, BlockStart, Control, Event, Reasoning, Text
+from streamkit.formats.openers import Opener
+from streamkit.formats.reader import Found, Reader, Reading
+from streamkit.formats.templates import TOKEN, Watch
+
+if TYPE_CHECKING:
+    from streamkit.turn import Turn
+
+_WORD = re.compile(r"[\w.:-]*")
+_FIRST = re.compile(f"\n*(?:{TOKEN.pattern}|.)", re.DOTALL)
+_STARTS = {kind: BlockStart(kind) for kind in ("reasoning", "text")}
+
+
+class ProseReader(Reader):
+    """Writes blocks of prose, and follows enough of their Markdown to see what is quoted."""
+
+    def __init__(self, emit: Callable[[Event], None], turn: Turn) -> None:
+        super().__init__(emit)
+        self.turn = turn
+        self.format = turn.format
+        self.kind: BlockKind = "text"
+        self.delta: type[Text | Reasoning] = Text
+        self.is_open = self.fenced = False
+        self.last = "\n"  # the prose's latest characters
+
+    def watch(self, key: Any, make: Callable[[], Watch]) -> Watch:
+        """A watch that depends only on the format and `key`, made once."""
+        watch: Watch | None = self.format.cache.get(key)
+        if watch is None:
+            watch = self.format.cache[key] = make()
+        return watch
+
+    def begin_prose(self, kind: BlockKind, prefill: str = "") -> None:
+        """What `say` writes from here on. The block opens with its first character."""
+        self.kind, self.delta = kind, Text if kind == "text" else Reasoning
+        self.fenced, self.last = False, "\n"
+        if prefill:
+            self._follow(prefill)
+
+    def open_block(self) -> None:
+        self.is_open = True
+        self.emit(_STARTS[self.kind])
+
+    def end_prose(self, cut: bool = False) -> None:
+        if self.is_open:
+            self.is_open = False
+            self.emit(BlockEnd(self.kind, cut))
+
+    def say(self, text: str) -> None:
+        if not self.is_open:
+            self.open_block()
+        if "`" in text:
+            self._follow(text)
+        else:
+            self.last = text
+        self.emit(self.delta(text))
+
+    def say_token(self, token: str) -> None:
+        """A control token never shows, unless it is a marker of ours that the model quoted."""
+        if token in self.format.layout_text or (self.turn.tools and token in self.format.call_text):
+            self.say(token)
+        else:
+            self.emit(Control(token))
+
+    def prose(self, watch: Watch) -> Reading[Found | None]:
+        """Say everything up to a marker, passing over call markup that does not commit."""
+        while found := (yield from self.until(watch, self.say, self.say_token)):
+            if not isinstance(found.label, Opener) or self.commits(found):
+                return found
+            self.say_instead(found)
+        self.flush(self.say, self.say_token)
+        return None
+
+    def say_instead(self, found: Found) -> None:
+        """Say the start of a rejected marker. The rest may yet hold another."""
+        self.unread(found.text)
+        first = _FIRST.match(self.buffer)
+        assert first is not None
+        self.buffer = self.buffer[first.end() :]
+        self.release(first[0], self.say, self.say_token)
+
+    def commits(self, found: Found) -> bool:
+        """Whether call markup really begins a call, even one that breaks off in its header."""
+        opener: Opener = found.label
+        after_backtick = self.last[-1] == "`" and self.last[-2:] != "``"
+        if self.fenced or (after_backtick and not found.match[0].startswith("\n")):
+            return False
+        if opener.whole:
+            return opener.marked or found.field("name") in self.turn.tools
+        if not found.at_end:
+            return False
+        if not opener.marked:
+            return self.was_cut and self.turn.could_name(found.field("name"))
+        rest = self.buffer.strip()
+        return self.was_cut or not _WORD.fullmatch(rest) or self.turn.could_name(rest)
+
+    def _follow(self, text: str) -> None:
+        seen = self.last[-3:] + text
+        self.fenced ^= seen.count("\n```") % 2 == 1
+        self.last = seen[-3:]

@@ -1,0 +1,80 @@
+"""A value written without quotes, whose type only the schema can tell."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from streamkit.formats.reader import Gathered, Sink
+from streamkit.formats.schema import NOT_STRING, STRING
+from streamkit.jsonscan import MAX_SCALAR, NUMBER, JsonScanner, escape
+
+if TYPE_CHECKING:
+    from streamkit.formats.detector import Detector
+
+JSON = NOT_STRING | {"quoted"}
+"""The types of a value that the model says is JSON."""
+
+WORDS = {
+    "true": "true",
+    "True": "true",
+    "false": "false",
+    "False": "false",
+    "null": "null",
+    "None": "null",
+}
+_WORD_TYPES = {word: "null" if json == "null" else "boolean" for word, json in WORDS.items()}
+_OPENS = {"{": "object", "[": "array", '"': "quoted"}
+_NUMBER_START = re.compile(r"-?[0-9]*\.?[0-9]*(?:[eE][-+]?[0-9]*)?")
+
+
+class RawValue:
+    """Holds a value while it could be of an admitted type other than string; then streams it."""
+
+    def __init__(self, reader: Detector, types: frozenset[str]) -> None:
+        self._reader, self._types = reader, types
+        self._held: Gathered | None = None if types == STRING else Gathered()
+        self._start = ""  # the value so far, while it may be a scalar
+        self.sink: Sink = reader.argue_string if self._held is None else self._add
+        if self._held is None:
+            reader.argue('"')
+
+    def close(self) -> None:
+        if self._held is None:
+            self._reader.argue('"')
+        else:
+            text = str(self._held)
+            self._reader.argue(self._as_json(text.strip()) or f'"{escape(text)}"')
+
+    def _add(self, text: str) -> None:
+        if self._held is None:
+            self._reader.argue_string(text)
+            return
+        self._held.add(text)
+        if _OPENS.get(self._start[:1]) not in self._types:
+            self._start = (self._start + text).lstrip()
+            if not self._could_convert(self._start):
+                held, self._held = str(self._held), None
+                self._reader.argue('"' + escape(held))
+
+    def _could_convert(self, start: str) -> bool:
+        if not start or _OPENS.get(start[0]) in self._types:
+            return True
+        word = start.rstrip()
+        if len(start) > MAX_SCALAR:
+            return False
+        if not self._types.isdisjoint(("number", "integer")) and _NUMBER_START.fullmatch(word):
+            return True
+        return any(w.startswith(word) and kind in self._types for w, kind in _WORD_TYPES.items())
+
+    def _as_json(self, text: str) -> str | None:
+        if _WORD_TYPES.get(text) in self._types:
+            return WORDS[text]
+        if NUMBER.fullmatch(text):
+            whole = text.lstrip("-").isdigit() or float(text).is_integer()
+            return text if "number" in self._types or (whole and "integer" in self._types) else None
+        if _OPENS.get(text[:1]) in self._types:
+            scanner = JsonScanner()
+            json = scanner.feed(text)
+            return json if scanner.done and not scanner.rest else None
+        return None

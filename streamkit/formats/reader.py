@@ -1,0 +1,180 @@
+"""The base of the machines that read a model's text.
+
+A reader's grammar is a generator that reads like a parser of the whole text, and yields when it
+has to wait for more. While it waits for a marker, text that cannot begin one skips the grammar
+and goes straight to its sink.
+"""
+
+import re
+from collections.abc import Callable, Container, Generator
+from typing import Any, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+from streamkit.errors import StreamError
+from streamkit.events import Event
+from streamkit.formats.templates import TOKEN, TOKEN_END, TOKEN_START, Watch
+from streamkit.lookahead import SLICE
+from streamkit.machine import Machine
+
+T = TypeVar("T")
+Reading: TypeAlias = Generator[None, None, T]
+Sink: TypeAlias = Callable[[str], None]
+
+MAX_GATHERED = 16 * 1024 * 1024
+NO_CONTROLS: frozenset[str] = frozenset()
+
+_only_if_empty = "".__eq__
+
+
+class Found(Struct, gc=False):
+    """A marker. `at_end` means that a longer one was still possible when the text ended."""
+
+    label: Any
+    text: str
+    match: re.Match[str]
+    at_end: bool
+
+    def field(self, name: str) -> str:
+        """What a template's field matched, or "" if it has no such field."""
+        return self.match[name] if name in self.match.re.groupindex else ""
+
+
+class Gathered(list[str]):
+    """Text that cannot be sent yet, up to a limit."""
+
+    size = 0
+
+    def add(self, text: str) -> None:
+        self.size += len(text)
+        if self.size > MAX_GATHERED:
+            raise StreamError(f"More than {MAX_GATHERED} characters could not be classified.")
+        self.append(text)
+
+    def __str__(self) -> str:
+        return "".join(self)
+
+
+class Reader(Machine[Any, Event]):
+    """Runs a grammar over text in which real control tokens are marked."""
+
+    def __init__(self, emit: Callable[[Event], None]) -> None:
+        self.emit = emit
+        self.controls = NO_CONTROLS
+        self.buffer = ""
+        self.ended = self.was_cut = False
+        self.grammar: Reading[None] | None = None
+        self.is_plain: Callable[[str], bool] = _only_if_empty
+        self.sink: Sink = self.unread
+        self.ambiguous: Container[str] = ()
+
+    # Driving the grammar.
+
+    def read(self, text: str) -> None:
+        """Take text that is not plain."""
+        if len(text) > SLICE:
+            for start in range(0, len(text), SLICE):
+                self.read(text[start : start + SLICE])
+            return
+        self.buffer += text
+        self.is_plain = _only_if_empty
+        if self.buffer not in self.ambiguous:
+            self.ambiguous = ()
+            next(self.grammar, None)  # type: ignore[arg-type]
+
+    def read_control(self, token: str) -> None:
+        self.read(TOKEN_START + token + TOKEN_END)
+
+    def end(self, cut: bool) -> None:
+        """No more text is coming, so the grammar runs to its end."""
+        self.ended, self.was_cut = True, cut
+        self.read("")
+        if self.ambiguous:
+            next(self.grammar, None)  # type: ignore[arg-type]
+        self.grammar, self.ambiguous = None, ()
+
+    # What grammars are made of.
+
+    def until(self, watch: Watch, sink: Sink, on_token: Sink) -> Reading[Found | None]:
+        """Pass text to `sink`, and stray control tokens to `on_token`, up to the next marker.
+
+        At the end of the text it returns None, leaving any unfinished marker in `buffer`.
+        """
+        markers = watch[self.controls]
+        while True:
+            start, match = markers.find(text := self.buffer) if self.buffer else (0, None)
+            if start:
+                self.buffer = text[start:]
+                sink(text[:start])
+            at_end = match is None and self.ended
+            if at_end:
+                match = markers.match(self.buffer)
+                if match is None or (match.re is TOKEN and self.was_cut):
+                    return None
+            if match is None:
+                self.sink, self.ambiguous = sink, markers.ambiguous
+                if self.buffer:
+                    markers.remember(self.buffer)
+                else:
+                    self.is_plain = markers.cannot_begin
+                yield
+            elif match.re is TOKEN:
+                self.buffer = self.buffer[len(match[0]) :]
+                on_token(match[1])
+            else:
+                return self._take(markers.labels[match.re], match, at_end)
+
+    def expect(self, watch: Watch) -> Reading[Found | None]:
+        """Take the marker that comes next, or return None if none does."""
+        markers = watch[self.controls]
+        while True:
+            start, match = markers.find(self.buffer, True) if self.buffer else (0, None)
+            at_end = start == 0 and match is None
+            if at_end and not self.ended:
+                if self.buffer:
+                    markers.remember(self.buffer)
+                self.ambiguous = markers.ambiguous
+                yield
+                continue
+            if at_end:
+                match = markers.match(self.buffer)
+            if match is None or match.re is TOKEN:
+                return None
+            return self._take(markers.labels[match.re], match, at_end)
+
+    def could_be(self, watch: Watch) -> bool:
+        """Whether what is left could be the start of a marker."""
+        start, match = watch[self.controls].find(self.buffer, True)
+        return start == 0 and match is None
+
+    def space(self, gap: Gathered) -> Reading[None]:
+        """Take any whitespace that comes next."""
+        while True:
+            rest = self.buffer.lstrip(" \t\r\n")
+            if len(rest) < len(self.buffer):
+                gap.add(self.buffer[: len(self.buffer) - len(rest)])
+                self.buffer = rest
+            if rest or self.ended:
+                return
+            yield
+
+    def unread(self, text: str) -> None:
+        self.buffer = text + self.buffer
+
+    def release(self, text: str, sink: Sink, on_token: Sink) -> None:
+        """Pass on text that turned out to be no marker."""
+        for at, piece in enumerate(TOKEN.split(text)):
+            if piece:
+                (on_token if at % 2 else sink)(piece)
+
+    def flush(self, sink: Sink, on_token: Sink) -> None:
+        """Release an unfinished marker, unless a real token shows it to be cut framing."""
+        text, self.buffer = self.buffer, ""
+        if text and not (self.was_cut and TOKEN_START in text):
+            self.release(text, sink, on_token)
+
+    def _take(self, label: Any, match: re.Match[str], at_end: bool) -> Found:
+        end = match.end("peek") if "peek" in match.re.groupindex else match.end()
+        length = end - match.start()
+        text, self.buffer = self.buffer[:length], self.buffer[length:]
+        return Found(label, text, match, at_end)

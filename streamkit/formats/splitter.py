@@ -1,0 +1,105 @@
+"""What the readers of both layouts share: the turn's ends, and the end of reasoning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from streamkit.errors import UsageError
+from streamkit.events import Control, Decoding, Event, Finish, ReasoningEnd, Start, Text
+from streamkit.formats.prose import ProseReader
+from streamkit.formats.reader import Found, Reading, Sink
+from streamkit.formats.templates import literally, unwrap
+from streamkit.machine import misfit
+
+if TYPE_CHECKING:
+    from streamkit.turn import Turn
+
+_REASONING_END = ReasoningEnd()
+
+
+class Splitter(ProseReader):
+    """The machine of `split_reasoning`. A layout supplies `read_turn`."""
+
+    def __init__(self, emit: Callable[[Event], None], turn: Turn) -> None:
+        super().__init__(emit, turn)
+        self.owes_reasoning_end = True
+        self.grammar = self.read_turn()
+
+    def read_turn(self) -> Reading[None]:
+        raise NotImplementedError
+
+    def feed(self, item: Any) -> None:
+        if type(item) is str:
+            if not self.is_plain(item):
+                self.read(item)
+            elif item:
+                self.sink(item)
+        elif type(item) is Control:
+            self.read_control(item)
+        elif isinstance(item, Decoding):
+            self.controls = item.controls
+            self.emit(item)
+        elif isinstance(item, Start):
+            self.emit(item)
+        elif isinstance(item, Finish):
+            self._close(cut=item.reason != "stop")
+            self.emit(item)
+        elif isinstance(item, str):
+            self.feed(str(item))
+        else:
+            raise misfit("split_reasoning", item, "Give it text, or put decode(tokenizer) first.")
+
+    def finish(self) -> None:
+        if not self.ended:
+            self.feed(Finish())
+
+    def cut(self) -> None:
+        if not self.ended:
+            self._close(cut=True)
+
+    @property
+    def held(self) -> str:
+        return unwrap(self.buffer)
+
+    def end_reasoning(self) -> None:
+        if self.owes_reasoning_end:
+            self.owes_reasoning_end = False
+            self.emit(_REASONING_END)
+
+    def turn_ends(self) -> tuple[str, list[str]]:
+        """The watch entry that `is_turn_end` needs."""
+        ends = self.format.ends_for(self.controls)
+        return "turn end", [literally(end) + "{peek}~" for end in ends]
+
+    def is_turn_end(self, found: Found, sink: Sink, on_token: Sink) -> bool:
+        """Drop an end-of-turn marker if it was last. If the model went on, it is content."""
+        if found.at_end:
+            self.buffer = ""
+        else:
+            self.release(found.text, sink, on_token)
+        return found.at_end
+
+    def pass_text(self, text: str) -> None:
+        """Like `say`, for text whose markup is left to `detect_tools`."""
+        if not self.is_open:
+            self.open_block()
+        self.emit(Text(text))
+
+    def pass_token(self, token: str) -> None:
+        if not self.is_open:
+            self.open_block()
+        self.emit(Control(token))
+
+    def _close(self, cut: bool) -> None:
+        if self.ended:
+            raise UsageError("The source gave a second Finish. It must be the last item.")
+        self.end(cut)
+        self.end_prose(cut)
+        self.end_reasoning()
+        self.grammar = _refuse_more()
+
+
+def _refuse_more() -> Reading[None]:
+    raise UsageError("The source gave text after Finish, which must be the last item.")
+    yield

@@ -1,0 +1,111 @@
+"""Marker templates, the small language in which formats are written.
+
+A template is literal text, except that `~` is optional whitespace and `{field}` is one of FIELDS.
+`{tilde}` is a literal `~`.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from streamkit.lookahead import Markers
+
+Templates: TypeAlias = str | tuple[str, ...]
+"""One template, or several alternatives."""
+
+# In held text, a real control token stands between these two. Being lone surrogates, they are
+# in no real text, so a marker that must be the token cannot be matched by its spelling.
+TOKEN_START, TOKEN_END = "\ud800", "\ud801"
+TOKEN = re.compile(f"{TOKEN_START}([^{TOKEN_END}]{{1,256}}){TOKEN_END}")
+
+_HEX = "[0-9a-fA-F]"
+FIELDS = {
+    "name": r"\w[\w.:/@$-]{0,127}",  # a tool's name
+    "key": r'[^<>"\n\ud800]{1,128}',  # a parameter's name
+    "type": r"[\w|\[\], ]{1,32}",  # a parameter's type, where the model states it
+    "id": r"[\w.:-]{1,64}",  # a call's id
+    "index": "[0-9]{1,9}",  # a call's number
+    "author": r"[\w.:-]{1,65}",  # the name in a block's header
+    "words": r"[\w.=/:@ -]{0,160}",  # free text in a block's header
+    "word": r"[\w.+$@-]{1,128}",  # an unquoted key or scalar
+    "escape": rf"\\(?:u[dD][89abAB]{_HEX}{{2}}\\u{_HEX}{{4}}|u{_HEX}{{4}}|U{_HEX}{{8}}"
+    rf"|x{_HEX}{{2}}|[0-7]{{1,3}}|[^\ud800])",  # a backslash escape, as Python has them
+    "newlines": r"\n{0,2}",  # layout
+    "peek": "",  # what follows must be there, but is left for the next read
+}
+_SPACE = r"[ \t\r\n]{0,256}"
+_DELIMITED_NAME = r"\w[\w.:/@$ -]{0,127}"
+_FIELD = re.compile(r"(~|\{(?:" + "|".join(FIELDS) + r")\})")
+_MAX_REMEMBERED = 2048
+
+
+def each(templates: Templates) -> tuple[str, ...]:
+    """The alternatives, however many there are."""
+    return (templates,) if isinstance(templates, str) else tuple(templates)
+
+
+def literally(text: str) -> str:
+    """The template for exactly this text."""
+    return text.replace("~", "{tilde}")
+
+
+def literal_start(template: str) -> str:
+    """A template's text before its first field or whitespace."""
+    return _FIELD.split(template.removeprefix("{peek}"))[0]
+
+
+def unwrap(text: str) -> str:
+    """Held text, with its control tokens spelled out."""
+    return text.replace(TOKEN_START, "").replace(TOKEN_END, "")
+
+
+def _pattern(template: str, controls: frozenset[str]) -> re.Pattern[str]:
+    parts = [part.replace("{tilde}", "~") for part in _FIELD.split(re.sub("~+", "~", template))]
+    literal = "".join(parts[::2])
+    tokens = sorted((token for token in controls if token in literal), key=len, reverse=True)
+    any_token = re.compile("|".join(map(re.escape, tokens)) or "(?!)")
+    source = ""
+    for at, part in enumerate(parts):
+        field = part[1:-1]
+        if at % 2 == 0:
+            source += re.escape(any_token.sub(rf"{TOKEN_START}\g<0>{TOKEN_END}", part))
+        elif part == "~":
+            source += _SPACE
+        else:
+            delimited = field == "name" and parts[at + 1].startswith(('"', ">"))
+            group = "?:" if part in parts[:at] else f"?P<{field}>"
+            source += f"({group}{_DELIMITED_NAME if delimited else FIELDS[field]})"
+    return re.compile(source)
+
+
+class BoundWatch(Markers):
+    """A watch, compiled for one tokenizer's control tokens. Any other token has the label None."""
+
+    def __init__(self, entries: list[tuple[Any, str]], controls: frozenset[str]) -> None:
+        super().__init__(*(_pattern(template, controls) for _, template in entries), TOKEN)
+        labels = [*(label for label, _ in entries), None]
+        self.labels = dict(reversed(list(zip(self.patterns, labels, strict=True))))
+        characters = set("~ \t\r\n\\").union(*(template for _, template in entries))
+        self.cannot_begin = frozenset(filter(self.could_begin, characters)).isdisjoint
+        # Markup comes in the same few spellings, so a look-up can replace most searches.
+        self.ambiguous: set[str] = set()
+
+    def remember(self, ambiguous: str) -> None:
+        if len(self.ambiguous) >= _MAX_REMEMBERED:
+            self.ambiguous.clear()
+        self.ambiguous.add(ambiguous)
+
+
+class Watch(dict[frozenset[str], BoundWatch]):
+    """Labelled templates to look for. Index it by a tokenizer's control tokens to compile it."""
+
+    def __init__(self, *entries: tuple[Any, Iterable[str]], **named: Iterable[str]) -> None:
+        self.entries = [
+            (label, template)
+            for label, group in (*entries, *named.items())
+            for template in ((group,) if isinstance(group, str) else group)
+        ]
+
+    def __missing__(self, controls: frozenset[str]) -> BoundWatch:
+        self[controls] = BoundWatch(self.entries, controls)
+        return self[controls]

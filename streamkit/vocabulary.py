@@ -1,0 +1,88 @@
+"""What each token id stands for, learnt from the tokenizer as ids turn up."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from streamkit.errors import StreamError, UsageError
+from streamkit.events import Control
+
+_FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+# Byte-level vocabularies spell printable bytes as themselves, and the rest from U+0100 up.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_UNPRINTABLE = [byte for byte in range(0x100) if byte not in _PRINTABLE]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(0x100 + n): byte for n, byte in enumerate(_UNPRINTABLE)
+}
+
+
+class Vocabulary:
+    """One tokenizer's tables. `texts` has the tokens that are whole characters."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+        if hasattr(backend, "compile"):  # tokenizers 1.x decodes only once compiled
+            backend = backend.compile()
+        if hasattr(backend, "id_to_token"):
+            self._spelling = backend.id_to_token
+            self._options = {}
+            self.size: int = backend.get_vocab_size()
+            added = getattr(backend, "added_tokens", None) or backend.get_added_tokens_decoder()
+        elif hasattr(backend, "convert_ids_to_tokens"):  # transformers' pure-Python kind
+            self._spelling = backend.convert_ids_to_tokens
+            self._options = {"spaces_between_special_tokens": False}
+            self.size = len(backend)
+            added = backend.added_tokens_decoder
+        else:
+            raise UsageError(
+                f"decode needs a tokenizers.Tokenizer or a transformers tokenizer, not a "
+                f"{type(tokenizer).__name__}. Load one with Tokenizer.from_pretrained(name)."
+            )
+        self._backend = backend
+        self.texts: dict[int, str] = {i: Control(t.content) for i, t in added.items() if t.special}
+        self.controls = frozenset(map(str, self.texts.values()))
+        self.added = frozenset(token.content for token in added.values())
+        self.byte_fallback = False
+        self._fragments: dict[int, bytes] = {}
+        self._openings: dict[int, str] = {}
+        # Decoders treat a text's first token specially, so tokens are decoded after this one.
+        self._anchor = next(i for i in range(self.size) if self._decode(i).isalnum())
+        self._anchor_length = len(self._decode(self._anchor))
+
+    def piece(self, token: int, first: bool = False) -> str | bytes:
+        """A token's text or, if it holds part of a character, its bytes."""
+        piece = self.texts.get(token) or self._fragments.get(token) or self._learn(token)
+        if first and type(piece) is str:
+            if token not in self._openings:
+                self._openings[token] = self._decode(token)
+            return self._openings[token]
+        return piece
+
+    def _learn(self, token: int) -> str | bytes:
+        spelling = self._spelling(token) if 0 <= token < 2**31 else None
+        if spelling is None:
+            raise StreamError(
+                f"Token id {token} is not in the tokenizer's vocabulary of {self.size}. "
+                "Give decode the tokenizer of the model that made the ids."
+            )
+        text = self._decode(self._anchor, token)[self._anchor_length :]
+        if "\ufffd" not in text or "\ufffd" in spelling:
+            self.texts[token] = text
+            return text
+        if fallback := _FALLBACK_BYTE.fullmatch(spelling):
+            self.byte_fallback = True
+            self._fragments[token] = bytes.fromhex(fallback[1])
+        else:
+            self._fragments[token] = bytes(_BYTE_OF[char] for char in spelling)
+        return self._fragments[token]
+
+    def _decode(self, *tokens: int) -> str:
+        text: str = self._backend.decode(list(tokens), skip_special_tokens=False, **self._options)
+        return text
+
+
+@lru_cache(maxsize=16)
+def vocabulary_of(tokenizer: Any) -> Vocabulary:
+    """The tables are made once a tokenizer, so add any tokens before its first use."""
+    return Vocabulary(tokenizer)
