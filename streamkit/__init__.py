@@ -24,6 +24,7 @@ from streamkit.lookahead import Lookahead
 from streamkit.message import Call, Message, parse
 from streamkit.pipeline import Pipeline, stage
 from streamkit.protocols.frames import Body, Frame
+from streamkit.protocols.repair import BreachError, Repair
 from streamkit.turn import Turn
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "BlockEnd",
     "BlockStart",
     "Body",
+    "BreachError",
     "Call",
     "CallEnd",
     "CallStart",
@@ -47,6 +49,7 @@ __all__ = [
     "Pipeline",
     "Reasoning",
     "ReasoningEnd",
+    "Repair",
     "StageMismatchError",
     "Start",
     "StreamError",

@@ -1,5 +1,6 @@
 """What goes on the wire: SSE frames, and whole responses."""
 
+import json
 from typing import Any, Self, TypeAlias
 
 from msgspec import Struct
@@ -20,6 +21,33 @@ class Frame(Struct, frozen=True, gc=False):
         """The frame whose data is `payload`."""
         name = f"event: {event}\n".encode() if event else b""
         return cls(b"%sdata: %s\n\n" % (name, to_json(payload)))
+
+    @property
+    def event(self) -> str | None:
+        """The frame's event name, if it has one."""
+        names = self._values("event")
+        return names[-1] if names else None
+
+    @property
+    def data(self) -> str | None:
+        """The frame's data; a comment has none."""
+        lines = self._values("data")
+        return "\n".join(lines) if lines else None
+
+    def json(self) -> Json:
+        """A fresh copy of the payload. It is empty for a comment and for `[DONE]`."""
+        data = self.data
+        return {} if data in (None, "[DONE]") else dict(json.loads(data))
+
+    def _values(self, field: str) -> list[str]:
+        return [value for name, value in fields(self.wire) if name == field]
+
+
+def fields(wire: bytes) -> list[tuple[str, str]]:
+    """The name and value on each line of a frame. A comment's name is empty."""
+    # Unlike str's, bytes' splitlines breaks only where SSE does.
+    lines = (line.decode(errors="replace").partition(":") for line in wire.splitlines() if line)
+    return [(name, value.removeprefix(" ")) for name, _, value in lines]
 
 
 class DeltaFrame(Frame, frozen=True):

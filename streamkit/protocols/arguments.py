@@ -1,0 +1,181 @@
+"""Mends the fragments of one call's arguments so that they join into one JSON object."""
+
+from copy import deepcopy
+
+from msgspec import DecodeError
+from msgspec.json import decode
+
+from streamkit.jsonscan import JsonScanner
+from streamkit.protocols.payloads import Unmendable, as_str, parse_object
+
+KEPT = 2048
+"""How many characters are remembered, to recognise arguments that are sent again."""
+
+_JSON_SPACE = " \t\r\n"
+
+
+class CallArguments:
+    """What has been sent of one call's arguments, in constant memory.
+
+    Only a closing brace can end the object, so other text is scanned later, in batches: a fault
+    in it can only ever lead to an error, which may follow it on the wire.
+    """
+
+    __slots__ = (
+        "_careful",
+        "_head",
+        "_rule",
+        "_scanner",
+        "_size",
+        "_surplus",
+        "_unread",
+        "blank",
+        "whole",
+    )
+
+    def __init__(self, rule: str) -> None:
+        self.whole = False
+        self.blank = False  # white space has been sent ahead of the object
+        self._rule = rule
+        self._scanner: JsonScanner | None = None
+        self._careful = False
+        self._head = self._unread = self._surplus = ""
+        self._size = 0
+
+    @property
+    def empty(self) -> bool:
+        """Whether the object has yet to begin."""
+        return not (self._size or self._unread)
+
+    def takes(self, text: str) -> bool:
+        """Accept `text` if it plainly needs no mending. If not, `mend` must see it."""
+        if self._careful or not text.isprintable():
+            return False
+        if self._unread or self._size:
+            if "{" in text and self._restarts(text):
+                return False
+        elif text[:1] != "{" or text == "{}":
+            return False
+        if "}" not in text:
+            self._unread += text
+            if len(self._unread) > KEPT:
+                self._scan()
+            return True
+        if "}" in text[:-1] and ('"' in text or not self._scan().in_string):
+            return False  # something may follow the object's end
+        self._unread += text
+        if self._size or not self._is_small_object():
+            self._scan()
+        return True
+
+    def doubts(self, text: str) -> bool:
+        """Whether only what follows `text` can tell how to read it."""
+        return text == "{}" if self.empty else not self.whole and self._restarts(text)
+
+    def mend(self, text: str, following: str | None = None) -> str:
+        """What to send for the fragment `text`.
+
+        For one in doubt, `following` is the call's next fragment: empty if the call ended as it
+        should, and None if nothing is known.
+        """
+        if self.takes(text):
+            return text
+        if self.whole:
+            return self._after_the_end(text)
+        if self.empty:
+            if not text.strip(_JSON_SPACE):
+                self.blank = self.blank or bool(text)
+                return text
+            if text == "{}" and (following or "").lstrip().startswith("{"):
+                return ""
+            text = self._opening(text)
+        elif self._restarts(text) and self._is_restart(text, following):
+            text = text[self._size :]
+        return self._accept(text) if text else text
+
+    def repeats(self, text: str) -> bool:
+        """Whether `text` is these arguments again, or their start, spacing aside."""
+        kept, again = _squeeze(self._head), _squeeze(text)
+        if self._size > KEPT:
+            return kept.startswith(again[: len(kept)])
+        return kept.startswith(again) or parse_object(text) == parse_object(self._head)
+
+    def check(self) -> None:
+        """Raise if what was sent is not even the start of an object."""
+        if not self.whole and not self.empty and (error := self._scan().error):
+            raise Unmendable(self._rule, f"in a call's arguments, {error}")
+
+    def _restarts(self, text: str) -> bool:
+        return len(text) >= self._size + len(self._unread) and text.startswith(
+            (self._head + self._unread)[:KEPT]
+        )
+
+    def _is_restart(self, text: str, following: str | None) -> bool:
+        """Tell a server that sends everything so far from an object nested in its own key."""
+        trial = deepcopy(self._scan())
+        trial.feed(text)
+        if trial.error or following is None:
+            return bool(trial.error)
+        if following:
+            return len(text) > self._size and following.startswith(text)
+        return not trial.done and parse_object(text) is not None
+
+    def _opening(self, text: str) -> str:
+        if text.lstrip(_JSON_SPACE).startswith("{"):
+            return text
+        if text.strip() in ("null", '""', "[]"):
+            return ""
+        inner = as_str((parse_object(f'{{"quoted":{text}}}') or {}).get("quoted"))
+        if parse_object(inner) is None:
+            raise Unmendable(self._rule, "a call's arguments are not a JSON object")
+        return inner
+
+    def _accept(self, text: str) -> str:
+        scanner = self._scan()
+        sent = len(scanner.held)
+        accepted = (scanner.feed(text) + scanner.held)[sent:]
+        self._note(text[: len(text) - len(scanner.rest)], scanner)
+        self.check()
+        return accepted + self._after_the_end(scanner.rest)
+
+    def _after_the_end(self, text: str) -> str:
+        if not text.strip(_JSON_SPACE) and not self._surplus:
+            return text
+        if len(self._surplus) <= 2 * KEPT:
+            self._surplus += text
+        if not self._surplus.strip('{}]"' + _JSON_SPACE):  # stray closers, or a last `{}`
+            self._surplus = self._surplus if self.repeats(self._surplus) else ""
+        elif not self.repeats(self._surplus):
+            raise Unmendable(self._rule, "a call's arguments go on after their end")
+        if parse_object(self._surplus) is not None:
+            self._surplus = ""
+        return ""
+
+    def _is_small_object(self) -> bool:
+        """Most arguments are short and right, and parsing those at once is far quicker."""
+        try:
+            decode(self._unread)
+        except (DecodeError, UnicodeError, RecursionError):
+            return False
+        self._head, self._size, self._unread = self._unread[:KEPT], len(self._unread), ""
+        self.whole = self._careful = True
+        return True
+
+    def _scan(self) -> JsonScanner:
+        scanner = self._scanner = self._scanner or JsonScanner()
+        if self._unread:
+            text, self._unread = self._unread, ""
+            scanner.feed(text)
+            self._note(text, scanner)
+        return scanner
+
+    def _note(self, text: str, scanner: JsonScanner) -> None:
+        if self._size < KEPT:
+            self._head = (self._head + text)[:KEPT]
+        self._size += len(text)
+        self.whole = scanner.done
+        self._careful = scanner.done or bool(scanner.error)
+
+
+def _squeeze(text: str) -> str:
+    return "".join(text.split())

@@ -1,0 +1,153 @@
+"""Reads what a frame means, however badly it is written, and looks into untrusted JSON."""
+
+import json
+import re
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from streamkit.errors import StreamError
+from streamkit.protocols.frames import Frame, Json, fields
+
+END_MARKER = "[DONE]"
+
+_LENIENT = json.JSONDecoder(strict=False)  # takes raw control characters inside strings
+_SPACE = re.compile(r"\s*")
+_WHOLE_FRAME = re.compile(rb"[\r\n](?:\r|(?<=\n)\n|\r\n)\Z")
+_FIELDS = ("event", "data", "", "id", "retry")
+
+
+class Unmendable(StreamError):
+    """A breach of `rule` that no repair can make good."""
+
+    def __init__(self, rule: str, cause: str) -> None:
+        message = f"The upstream's stream is broken: {cause} (rule {rule})."
+        super().__init__(message, status=502, code="broken_stream")
+        self.rule, self.cause = rule, cause
+
+
+def as_dict(value: Any) -> Json:
+    """`value` if it is an object, or else an empty one."""
+    return value if type(value) is dict else {}
+
+
+def as_dicts(value: Any) -> list[Json]:
+    """The objects in `value`, if it is a list."""
+    return [item for item in value if type(item) is dict] if type(value) is list else []
+
+
+def as_str(value: Any) -> str:
+    """`value` if it is a string, or else an empty one."""
+    return value if type(value) is str else ""
+
+
+def as_int(value: Any) -> int | None:
+    """`value` if it is an integer, which true and false are not."""
+    return value if type(value) is int else None
+
+
+def as_text(value: Any) -> str:
+    """Content of the wrong type, as text: nothing for null, or else its JSON."""
+    return value if type(value) is str else "" if value is None else json.dumps(value)
+
+
+def parse_object(text: str) -> Json | None:
+    """The JSON object that `text` is, if it is one."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if type(value) is dict else None
+
+
+def write_frame(payload: Json, event: str | None) -> Frame:
+    """Like `Frame.of`, but able to carry the half surrogate pairs that some servers send."""
+    name = f"event: {event}\n" if event else ""
+    text = f"{name}data: {json.dumps(payload, separators=(',', ':'), ensure_ascii=False)}\n\n"
+    return Frame(text.encode(errors="backslashreplace"))
+
+
+def error_in(payload: Json) -> StreamError:
+    """The failure that an error payload of any shape reports."""
+    error = payload.get("error") or payload
+    details = as_dict(error)
+    message = as_str(error) or as_text(details.get("message") or details.get("detail"))
+    status = as_int(details.get("code")) or 0
+    return StreamError(
+        message or "The upstream reported an error.",
+        status=status if 400 <= status < 600 else 500,
+        code=as_str(details.get("code")) or None,
+    )
+
+
+def salvage(wire: bytes, report: Callable[[str, str], None]) -> Iterator[tuple[str | None, Any]]:
+    """The event name and payload (an object, or END_MARKER) of each event in a frame.
+
+    Each breach of the framing rules goes to `report` before the event that it touches.
+    """
+    if wire.startswith(BOM_UTF8):  # legal SSE, but the official SDKs lose the first line to it
+        report("S1", "removed a byte-order mark")
+        wire = wire.removeprefix(BOM_UTF8)
+    if wire.decode(errors="replace").encode() != wire:
+        report("S1", "replaced bytes that are not UTF-8")
+    events = _events(wire, report)
+    cut = not _WHOLE_FRAME.search(wire[-4:])
+    if cut and (events or not wire.endswith((b"\r", b"\n"))):
+        report("S1", "ended the last frame, which had no blank line")
+    for name, lines in events:
+        data = "\n".join(lines)
+        payload = END_MARKER if data == END_MARKER else parse_object(data)
+        if payload is not None:
+            yield name, payload
+        elif name == "error" and not data.lstrip().startswith("{"):
+            report("S2", "put an error's text into an object")
+            yield name, {"error": data}
+        else:
+            yield from ((name, value) for value in _values(data, cut, report))
+
+
+def _events(wire: bytes, report: Callable[[str, str], None]) -> list[tuple[str | None, list[str]]]:
+    """Each event's name and data lines. A frame has several if blank lines are missing."""
+    if wire.lstrip().startswith(b"{"):
+        report("S1", "put bare JSON into a data field")
+        return [(None, [wire.decode(errors="replace")])]
+    events: list[tuple[str | None, list[str]]] = [(None, [])]
+    for field, value in fields(wire):
+        name, lines = events[-1]
+        if field == "data":
+            lines.append(value)
+        elif field == "event" and name and lines:
+            report("S1", "added the blank line between two frames")
+            events.append((value, []))
+        elif field == "event":
+            events[-1] = (value, lines)
+        elif field == "error":
+            report("S1", "turned an error field into an error event")
+            events.append(("error", [value]))
+        elif field.lstrip() == "data" or field.startswith("{"):
+            report("S1", "put a stray line into a data field")
+            lines.append(f"{field}:{value}" if field.startswith("{") else value)
+        elif field not in _FIELDS:
+            report("S1", "dropped a line that is not SSE")
+    return [(name, lines) for name, lines in events if name or lines]
+
+
+def _values(data: str, cut: bool, report: Callable[[str, str], None]) -> Iterator[Any]:
+    """The payloads in data that is not exactly one."""
+    report("S2", "rewrote or dropped data that is not one JSON object")
+    at = 0
+    while (at := _SPACE.match(data, at).end()) < len(data):  # type: ignore[union-attr]
+        if data.startswith(END_MARKER, at):
+            yield END_MARKER
+            at += len(END_MARKER)
+        elif data[at] == "{":
+            try:
+                payload, at = _LENIENT.raw_decode(data, at)
+            except (ValueError, RecursionError):
+                break
+            yield payload
+        else:
+            break
+    # Words such as "keep-alive" carry nothing, and the ending deals with a cut frame.
+    if not cut and any(mark in data[at:] for mark in "{}"):
+        raise Unmendable("S2", "a frame's JSON cannot be read")

@@ -1,0 +1,338 @@
+"""What the protocols' repairers share: framing, reports, lookahead, limits and honest endings."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, Literal, TypeAlias
+
+from msgspec import DecodeError, Struct
+from msgspec.json import Decoder
+
+from streamkit.errors import StreamError, UsageError
+from streamkit.machine import Done, Machine, misfit
+from streamkit.protocols.arguments import CallArguments
+from streamkit.protocols.frames import DeltaFrame, Frame, Json
+from streamkit.protocols.payloads import END_MARKER, Unmendable, as_str, salvage, write_frame
+from streamkit.protocols.writer import Options, Writer, client_error, log
+
+MAX_HELD = 16 * 2**20
+MAX_LOOKAHEAD = 1024
+MAX_BLOCKS = 1024
+
+COMMENT = ""
+Ending: TypeAlias = Literal["stop", "length", "content_filter"]
+
+_ENDINGS: dict[Ending, str] = {
+    "stop": "stop end_turn stop_sequence eos eos_token end complete completed "
+    "tool_use tool_calls tool_call function_call",
+    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
+    "content_filter": "content_filter refusal safety recitation sensitive",
+}
+ENDINGS = {word: ending for ending, words in _ENDINGS.items() for word in words.split()}
+"""What each stop reason means, whichever server's word it is."""
+
+_decode_object = Decoder(dict).decode
+
+
+class Repair(Struct, frozen=True):
+    """One mended breach: its rule, its frame (counted from 1), and what was done.
+
+    It never quotes the stream's content.
+    """
+
+    rule: str
+    frame: int
+    action: str
+
+    def __str__(self) -> str:
+        return f"frame {self.frame} breaks {self.rule}: {self.action}"
+
+
+class BreachError(UsageError):
+    """Raised by a strict sanitizer in place of `repair`. No stage turns it into a frame."""
+
+    def __init__(self, repair: Repair) -> None:
+        super().__init__(f"Frame {repair.frame} breaks {repair.rule} (mend: {repair.action}).")
+        self.repair = repair
+
+
+class Message(Struct, gc=False):
+    """One event. `frame` is its original bytes, until something in it is changed.
+
+    `ahead` is what followed it, once `wait` has gathered that.
+    """
+
+    kind: str
+    name: str | None
+    payload: Json
+    frame: Frame | None
+    position: int
+    size: int
+    ahead: "list[Message] | None" = None
+
+
+class Repairer(Machine[Frame, Frame]):
+    """Passes legal frames on as they are, and mends the others. A protocol supplies the rules."""
+
+    current = Message(COMMENT, None, {}, None, 0, 0)
+    over = False  # the stream's last event has been sent
+    mold: Any = None  # frames of this mold are legal, if `arguments` takes their text
+    arguments: CallArguments | None = None
+    position = 0
+    _held = 0
+    waiting: list[Message] | None = None
+    _logged: frozenset[str] = frozenset()
+
+    def __init__(
+        self, emit: Callable[[Frame], None], on_repair: Callable[[Repair], None] | None
+    ) -> None:
+        self.emit = emit
+        self._on_repair = on_repair
+
+    # A protocol's part.
+
+    def classify(self, name: str | None, payload: Json) -> str:
+        """The kind of event that this is meant to be."""
+        raise NotImplementedError
+
+    def handle(self, message: Message) -> None:
+        """Send, mend, drop or hold `message`, which is also `self.current`."""
+        raise NotImplementedError
+
+    def release(self) -> bool:
+        """Let go of something that is held back, and return whether there was anything."""
+        return False
+
+    def conclude(self) -> None:
+        """The input ended before the stream's last event."""
+        raise NotImplementedError
+
+    def write_error(self, error: StreamError) -> None:
+        """End the stream with `error`."""
+        raise NotImplementedError
+
+    # The machine.
+
+    def feed(self, frame: Any) -> None:
+        self.position += 1
+        if (
+            type(frame) is DeltaFrame
+            and frame.mold is self.mold
+            and (self.arguments is None or self.arguments.takes(frame.text))
+        ):
+            self.emit(frame)
+        else:
+            self.read(frame)
+
+    def read(self, frame: Frame) -> None:
+        """Check a frame about which nothing is known."""
+        self.mold = None
+        try:
+            wire = frame.wire
+        except AttributeError:
+            raise misfit("sanitize", frame, "Put serialize or parse_sse before it.") from None
+        try:
+            if plain := _plain(wire):
+                name, payload = plain
+                kind = self.classify(name, payload) if payload else END_MARKER
+                self.take(Message(kind, name, payload, frame, self.position, len(wire)))
+            else:
+                self._read_slowly(frame)
+        except Unmendable as error:
+            self._give_up(error)
+            raise Done(self) from None
+
+    def finish(self) -> None:
+        if self.over:
+            return
+        try:
+            self.flush()
+            if not self.over:
+                self.current = Message(COMMENT, None, {}, None, self.position, 0)
+                self.conclude()
+        except Unmendable as error:
+            self._give_up(error)
+
+    def fail(self, error: Exception) -> bool:
+        self._end_with(client_error(error))
+        return True
+
+    # Tools for a protocol's rules.
+
+    def take(self, message: Message) -> None:
+        """Handle `message`, unless an earlier one is waiting to see what follows it."""
+        if self.waiting is None:
+            self.current = message
+            self.handle(message)
+            return
+        self.waiting.append(message)
+        self.hold(message.size)
+        if self._until(message) or len(self.waiting) > MAX_LOOKAHEAD:
+            self._stop_waiting()
+
+    def wait(self, until: Callable[[Message], object]) -> bool:
+        """Hold the current message, and handle it again when `until` accepts a later one.
+
+        Returns False the second time, when its `ahead` is known.
+        """
+        if self.current.ahead is not None:
+            return False
+        self.waiting, self._until = [self.current], until
+        return True
+
+    def hold(self, size: int) -> None:
+        """Count bytes that are kept or, if negative, let go."""
+        self._held += size
+        if size > 0 and self._held > MAX_HELD:
+            raise Unmendable("L2", f"mending it means holding more than {MAX_HELD} bytes")
+
+    def limit(self, things: str, count: int, most: int = MAX_BLOCKS) -> None:
+        """Refuse to track one more of something, if there are `most` already."""
+        if count >= most:
+            raise Unmendable("L3", f"it has more than {most} {things}")
+
+    def report(self, rule: str, action: str, position: int | None = None) -> None:
+        """Tell of a repair, by default at the current message."""
+        repair = Repair(rule, self.current.position if position is None else position, action)
+        if self._on_repair:
+            self._on_repair(repair)
+        if action not in self._logged:  # some faults are in every frame
+            self._logged |= {action}
+            log.warning("Sanitized: %s", repair)
+
+    def mend(self, rule: str, action: str) -> None:
+        """Report a change to the current message's payload."""
+        self.report(rule, action)
+        self.current.frame = None
+
+    def put(self, target: Json, key: str, value: Any, rule: str = "", action: str = "") -> None:
+        """Make a field of the current message equal `value`.
+
+        Without a rule the change only follows from an earlier repair, and is not reported.
+        """
+        old = target.get(key)
+        if old != value or type(old) is not type(value):
+            if rule:
+                self.report(rule, action or f"set {key}")
+            target[key] = value
+            self.current.frame = None
+
+    def object_at(self, target: Json, key: str, rule: str) -> Json:
+        """The object under `key`, added if it is missing."""
+        if type(target.get(key)) is not dict:
+            self.put(target, key, {}, rule, f"added {key}")
+        found: Json = target[key]
+        return found
+
+    def fill_counts(self, usage: Json, keys: Iterable[str], rule: str) -> None:
+        """Give each token count as an integer: zero if it is unknown."""
+        for key in keys:
+            if type(count := usage.get(key)) is not int:
+                count = count if count is not None else usage.get(_OTHER_NAME.get(key, ""))
+                digits = str(count).removesuffix(".0")
+                known = digits.isdecimal() and len(digits) < 16
+                self.put(usage, key, int(digits) if known else 0, rule, f"added {key}")
+
+    def fill_usage(self, usage: Json, counts: tuple[str, str], rule: str) -> None:
+        """Give OpenAI's two counts and their total."""
+        self.fill_counts(usage, counts, rule)
+        if type(usage.get("total_tokens")) is not int:
+            self.put(usage, "total_tokens", sum(usage[key] for key in counts), rule)
+
+    def ending(self, reason: Any, rule: str) -> Ending:
+        """What a stop reason means. One that may be a failure is never taken for success."""
+        word = as_str(reason).lower()
+        if word not in ENDINGS:
+            shown = repr(word) if word.isidentifier() and len(word) < 40 else "an unknown one"
+            raise Unmendable(rule, f"its stop reason is {shown}")
+        return ENDINGS[word]
+
+    def send(self, message: Message) -> None:
+        """Pass a message on, as its original bytes if it is unchanged."""
+        self.emit(message.frame or write_frame(message.payload, message.name))
+
+    def trust(self, message: Message, arguments: CallArguments | None = None) -> None:
+        """A delta was legal as it came, so others of its mold are too until something changes."""
+        if type(message.frame) is DeltaFrame and message.position == self.position:
+            self.mold, self.arguments = message.frame.mold, arguments
+
+    def _read_slowly(self, frame: Frame) -> None:
+        intact: Frame | None = frame
+
+        def report(rule: str, action: str) -> None:
+            nonlocal intact
+            intact = None
+            self.report(rule, action, self.position)
+
+        size = len(frame.wire)
+        for name, payload in salvage(frame.wire, report):
+            if payload == END_MARKER:
+                self.take(Message(END_MARKER, name, {}, intact, self.position, size))
+            else:
+                kind = self.classify(name, payload)
+                self.take(Message(kind, name, payload, intact, self.position, size))
+            intact, size = None, 0
+        if intact:
+            self.take(Message(COMMENT, None, {}, intact, self.position, size))
+
+    def _stop_waiting(self) -> None:
+        assert self.waiting
+        first, *ahead = self.waiting
+        self.waiting, first.ahead = None, ahead
+        for message in ahead:
+            self._held -= message.size
+        self.take(first)
+        for message in ahead:
+            self.take(message)
+
+    def flush(self) -> None:
+        """Stop holding anything back."""
+        current = self.current
+        while self.waiting or self.release():
+            if self.waiting:
+                self._stop_waiting()
+        self.current = current
+
+    def _give_up(self, error: Unmendable) -> None:
+        action = "dropped it" if self.over else "ended the stream with an error"
+        self.report(error.rule, f"{error.cause}; {action}", self.position)
+        self._end_with(error)
+
+    def _end_with(self, error: StreamError) -> None:
+        with suppress(Unmendable):  # the first cause is the one to tell
+            self.flush()
+        self.mold = self.waiting = None
+        if not self.over:
+            self.over = True
+            self.write_error(error)
+
+
+_OTHER_NAME = {
+    "input_tokens": "prompt_tokens",
+    "output_tokens": "completion_tokens",
+    "prompt_tokens": "input_tokens",
+    "completion_tokens": "output_tokens",
+}
+
+
+def first_payload(writer: type[Writer], model: str = "unknown", id: str | None = None) -> Json:
+    """The payload with which `writer` begins a stream: the pattern for a missing one."""
+    frames: list[Frame] = []
+    writer(frames.append, Options(model, id)).begin()
+    return frames[0].json()
+
+
+def _plain(wire: bytes) -> tuple[str | None, Json] | None:
+    """The name and payload (empty for `[DONE]`) of a frame written in the usual way."""
+    name = None
+    lines = wire.splitlines()
+    try:
+        if len(lines) == 3 and lines[0].startswith(b"event: "):
+            name = lines.pop(0)[7:].decode()
+        data, blank = lines
+        if blank or not data.startswith(b"data: "):
+            return None
+        if data == b"data: [DONE]":
+            return name, {}
+        return (name, payload) if (payload := _decode_object(data[6:])) else None
+    except (ValueError, DecodeError, RecursionError):
+        return None
