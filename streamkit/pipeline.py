@@ -18,9 +18,11 @@ from contextlib import (
     ExitStack,
     asynccontextmanager,
 )
+from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar, overload
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streamkit.errors import StageMismatchError
 from streamkit.fit import check_fit, item_types
@@ -78,7 +80,7 @@ class Pipeline(Generic[In, Out]):
     def __call__(self, source: AsyncIterable[In]) -> AsyncIterable[Out]:
         """Act as a plain stage function, as an aiostream chain needs. Prefer `stream`."""
         aiostream = sys.modules.get("aiostream.core")  # GPL, so never imported from here
-        if aiostream and isinstance(source, aiostream.Stream):
+        if aiostream and isinstance(source, aiostream.BaseStream):
             chained: AsyncIterable[Out] = aiostream.Stream(lambda: self._generate(source))
             return chained
         return self._generate(source)
@@ -113,7 +115,13 @@ class Pipeline(Generic[In, Out]):
             yield from items
 
     async def _generate(self, source: AsyncIterable[In]) -> AsyncGenerator[Out, None]:
-        async with self.stream(source) as items:
+        from streamkit.hosting import hosted  # it loads asyncio, which `run` does without
+
+        steps = tuple(
+            step if step.is_machine else replace(step, start=partial(hosted, step.name, step.start))
+            for step in self.steps
+        )
+        async with Pipeline[In, Out](steps).stream(source) as items:
             async for item in items:
                 yield item
 
