@@ -6,7 +6,7 @@ from streamkit.events import BlockStart, Diagnostic, Text
 from streamkit.formats.definition import Blocks, Route
 from streamkit.formats.reader import Reading
 from streamkit.formats.splitter import Splitter
-from streamkit.formats.templates import Watch, each, literal_start, unwrap
+from streamkit.formats.templates import Watch, each, head, unwrap
 
 _SPELLED_TOKEN = re.compile(r"<\|\w+\|>")
 _INVOCATION = Diagnostic("free_text_invocation", "A free-text tool invocation is shown as text.")
@@ -79,15 +79,13 @@ class BlockSplitter(Splitter):
 
     def _bare_watch(self) -> Watch:
         blocks = self.blocks
-        parts = [start for part in each(blocks.header) if (start := literal_start(part))]
+        parts = [start for part in each(blocks.header) if (start := head(part))]
         starts = ["{peek}" + start for start in (blocks.opener, *each(blocks.kind), *parts)]
         return Watch(("closer", blocks.closer), self.turn_ends(), closer=starts)
 
     def _payload(self, route: Route, recipient: str) -> Reading[None]:
         self.begin_prose("reasoning" if route == "reasoning" else "text")
-        if route == "reasoning":
-            self.owes_reasoning_end = True
-        else:
+        if route != "reasoning":
             self.end_reasoning()
         if route == "invocation":
             self.emit(_INVOCATION)
@@ -98,21 +96,24 @@ class BlockSplitter(Splitter):
         watch = self.watch(
             ("payload", self.controls), lambda: Watch(("closer", closer), self.turn_ends())
         )
-        yield from self._read_to(watch, route == "call" and self.blocks.json_calls)
+        yield from self._read_to(watch, is_call=route == "call")
 
-    def _read_to(self, watch: Watch, is_json: bool = False) -> Reading[None]:
+    def _read_to(self, watch: Watch, is_call: bool = False) -> Reading[None]:
+        is_json = is_call and self.blocks.json_calls
         self._in_string = self._escaped = False
         sink = self._pass_json if is_json else self.say
         on_token = self.say_token if self.kind == "reasoning" else self.pass_token
         while found := (yield from self.until(watch, sink, on_token)):
             # A call's stop token also ends its block, in a transcript that goes on after it.
-            if found.label == "turn end" and (self._in_string or not is_json):
+            if found.label == "turn end" and (self._in_string or not is_call):
                 if self.is_turn_end(found, sink, on_token):
                     break
             elif not self._in_string:
                 break
             else:
                 self.say_instead(found)
+        if is_call and self.was_cut:
+            self.buffer = ""
         if not found:
             self.flush(sink, on_token)
         self.end_prose(cut=self.was_cut and not found)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from streamkit.formats.templates import Templates, each
+from streamkit.formats.templates import Templates, each, literal_start
 
 if TYPE_CHECKING:
     from streamkit.formats.detector import Detector
@@ -20,7 +20,7 @@ Route: TypeAlias = Literal["reasoning", "text", "call", "invocation"]
 
 @dataclass(frozen=True, eq=False)
 class Think:
-    """A turn that may begin with one stretch of reasoning, between literal tags.
+    """A turn that may begin with one stretch of reasoning, between tags.
 
     `framing` is markup around the answer that carries no meaning.
     """
@@ -46,6 +46,9 @@ class Blocks:
     routes: tuple[tuple[str, Route], ...]
     longest_header: int = 200
     json_calls: bool = False
+    reasoning_header: str = ""
+    """With `text_header`, the usual header and kind, for a grammar to spell out."""
+    text_header: str = ""
 
     def route(self, header: str) -> tuple[Route, str]:
         """What a block with this header holds, and the name in it."""
@@ -57,6 +60,11 @@ class Blocks:
 
 class Syntax:
     """A way to write a call's arguments."""
+
+    @property
+    def may_be_empty(self) -> bool:
+        """Whether no text at all means no arguments."""
+        return False
 
     def headers(self, marked: bool) -> tuple[str, ...]:
         """What must follow a call's own header for it to count as a call."""
@@ -97,7 +105,8 @@ class Format:
 
     `ends` are its end-of-turn tokens, and `turn` the prompt text after which the model speaks.
     `start` applies when there is no prompt. A chat template or vocabulary that has all of
-    `signs` is taken to be of this format. `call_id` makes the id that history needs.
+    one group of `signs`, and none that starts with "!", is of this format.
+    `call_id` makes the id that history needs.
     """
 
     name: str
@@ -121,8 +130,11 @@ class Format:
 
         The variant has signs only if they are given.
         """
-        respelled = _respell(self, spelling) if spelling else self
-        return replace(respelled, name=name, **{"signs": (), "structural_tag": None, **changes})
+        changed = replace(self, name=name, **{"signs": (), "structural_tag": None, **changes})
+        if not spelling:
+            return changed
+        markers = ("layout", "calls", "ends", "turn")
+        return replace(changed, **{k: _respell(getattr(changed, k), spelling) for k in markers})
 
     @cached_property
     def layout_text(self) -> str:
@@ -138,7 +150,7 @@ class Format:
 
     def ends_for(self, controls: frozenset[str]) -> tuple[str, ...]:
         """A family lists the ends of all its members; a tokenizer shows which are its own."""
-        return tuple(end for end in each(self.ends) if end in controls) or each(self.ends)
+        return tuple(end for end in each(self.ends) if literal_start(end) in controls) or each(self.ends)
 
 
 def _parts(value: Any) -> dict[str, Any]:

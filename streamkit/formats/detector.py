@@ -22,7 +22,7 @@ from streamkit.events import (
     Start,
     Text,
 )
-from streamkit.formats.definition import Calls
+from streamkit.formats.definition import Calls, Syntax
 from streamkit.formats.openers import Opener, headers, openers
 from streamkit.formats.prose import ProseReader
 from streamkit.formats.reader import Found, Gathered, Reading, Sink
@@ -142,12 +142,14 @@ class Detector(ProseReader):
             yield from self.space(self._gap)
             watch = self._watch_after(last, in_section, self._has_spoken)
             found = yield from self.expect(watch)
+            if last and self.was_cut and (found.at_end if found else self.could_be(watch)):
+                self.buffer = ""  # framing, or the next call's header
+                return
             if found and isinstance(found.label, Opener) and not self.commits(found):
                 self.unread(found.text)
                 found = None
             if found is None:
-                if not self.buffer or (last and self.was_cut and self.could_be(watch)):
-                    self.buffer = ""
+                if not self.buffer:
                     return
                 if token := TOKEN.match(self.buffer):
                     self.buffer = self.buffer[token.end() :]
@@ -165,12 +167,11 @@ class Detector(ProseReader):
                 in_section &= found.label != "end"
 
     def _stray_token(self, token: str) -> None:
-        if token in self.format.call_text and not self._after_call:
-            self._say_gap()
-        if self._after_call:
+        if self._after_call or not self.shows(token):
             self.emit(Control(token))
         else:
-            self.say_token(token)
+            self._say_gap()
+            self.say(token)
 
     def _watch_after(self, last: Calls | None, in_section: bool, has_spoken: bool) -> Watch:
         def make() -> Watch:
@@ -208,10 +209,20 @@ class Detector(ProseReader):
         if found:
             yield from self._call(found, recipient)
             return found.label.calls  # type: ignore[no-any-return]
-        if not self.was_cut:
+        if self.was_cut:
+            pass
+        elif self.buffer or not self._needs_no_arguments(recipient):
             self.reject("its block does not hold a call's arguments")
+        else:
+            self._gap, self._after_call = Gathered(), True
+            yield from Syntax().read(self, recipient, None)
         self.buffer = ""
         return None
+
+    def _needs_no_arguments(self, name: str) -> bool:
+        if name in self.turn.tools and not self.turn.schema(name).keys:
+            return True
+        return bool(name) and any(calls.body.may_be_empty for calls in self.format.calls)
 
     def _call(self, found: Found, recipient: str) -> Reading[None]:
         opener: Opener = found.label
@@ -262,7 +273,7 @@ class Detector(ProseReader):
         """Take the marker that must come next."""
         found = yield from self.expect(watch)
         if found is None:
-            if self.ended and self.could_be(watch):
+            if self.ended:
                 raise Unfinished
             self.reject(f"{what} is missing or malformed")
         return found

@@ -72,6 +72,8 @@ class Nested(Syntax):
                 return
             if tag:
                 reader.unread(tag.text)
+        if reader.ended:
+            raise Unfinished
         value = RawValue(reader, types)
         while found := (yield from reader.until(self._close, value.sink, value.sink)):
             if found.field("key") == key:

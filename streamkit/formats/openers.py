@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from streamkit.formats.definition import Calls, Format
-from streamkit.formats.templates import each, literal_start
+from streamkit.formats.templates import each, head
 
 
 class Opener(Struct, frozen=True):
@@ -36,7 +36,7 @@ def openers(format: Format, place: Literal["prose", "line", "answer"]) -> list[E
     for calls in format.calls:
         for opener in each(calls.opener):
             marked = headers(calls, True, _join(opener, calls.lead))
-            starts = [opener or literal_start(template) for _, template in marked]
+            starts = [opener or head(template) for _, template in marked]
             marked += [(Opener(calls, whole=False), start) for start in starts]
             entries += [(label, layout + template) for label, template in marked]
         if calls.bare == "line" or calls.bare == place:

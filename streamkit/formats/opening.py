@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from streamkit.formats.definition import Blocks, Format, Route, Think
-from streamkit.formats.templates import Templates, each
+from streamkit.formats.templates import Templates, each, literal_start, pattern_of
 
 
 class Opening(Struct, frozen=True):
@@ -29,13 +29,18 @@ def opening_after(format: Format, prompt: str) -> Opening:
 
 def _after_last(markers: Templates, text: str) -> int:
     """Where the last of the markers ends; 0 if there is none."""
-    return max((at + len(m) for m in each(markers) if (at := text.rfind(m)) >= 0), default=0)
+    last = 0
+    for marker in each(markers):
+        at = text.rfind(literal_start(marker)) if "{peek}" not in marker else -1
+        if at >= 0 and (found := pattern_of(marker).match(text, at)):
+            last = max(last, found.end())
+    return last
 
 
 def _in_known_turn(think: Think, turn: str) -> Opening:
     if closed := _after_last(think.closer, turn):
         return Opening("text", turn[closed:])
-    if turn.lstrip().startswith(each(think.opener)):
+    if any(pattern_of(opener).match(turn.lstrip()) for opener in each(think.opener)):
         return Opening("reasoning", turn[_after_last(think.opener, turn) :])
     return Opening("text", turn) if turn.strip() else Opening()
 

@@ -63,9 +63,13 @@ class ProseReader(Reader):
             self.last = text
         self.emit(self.delta(text))
 
-    def say_token(self, token: str) -> None:
+    def shows(self, token: str) -> bool:
         """A control token never shows, unless it is a marker of ours that the model quoted."""
-        if token in self.format.layout_text or (self.turn.tools and token in self.format.call_text):
+        in_calls = bool(self.turn.tools) and token in self.format.call_text
+        return in_calls or token in self.format.layout_text
+
+    def say_token(self, token: str) -> None:
+        if self.shows(token):
             self.say(token)
         else:
             self.emit(Control(token))

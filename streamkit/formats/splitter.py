@@ -9,7 +9,7 @@ from streamkit.errors import UsageError
 from streamkit.events import Control, Decoding, Event, Finish, ReasoningEnd, Start, Text
 from streamkit.formats.prose import ProseReader
 from streamkit.formats.reader import Found, Reading, Sink
-from streamkit.formats.templates import literally, unwrap
+from streamkit.formats.templates import unwrap
 from streamkit.machine import misfit
 
 if TYPE_CHECKING:
@@ -62,6 +62,10 @@ class Splitter(ProseReader):
     def held(self) -> str:
         return unwrap(self.buffer)
 
+    def open_block(self) -> None:
+        self.owes_reasoning_end = self.kind == "reasoning"
+        super().open_block()
+
     def end_reasoning(self) -> None:
         if self.owes_reasoning_end:
             self.owes_reasoning_end = False
@@ -70,7 +74,7 @@ class Splitter(ProseReader):
     def turn_ends(self) -> tuple[str, list[str]]:
         """The watch entry that `is_turn_end` needs."""
         ends = self.format.ends_for(self.controls)
-        return "turn end", [literally(end) + "{peek}~" for end in ends]
+        return "turn end", [end + "{peek}~" for end in ends]
 
     def is_turn_end(self, found: Found, sink: Sink, on_token: Sink) -> bool:
         """Drop an end-of-turn marker if it was last. If the model went on, it is content."""

@@ -12,8 +12,8 @@ from streamkit.formats.detector import Unfinished
 from streamkit.formats.literal_syntax import Literals
 from streamkit.formats.raw_value import JSON, RawValue
 from streamkit.formats.reader import Found, Reading
-from streamkit.formats.schema import STRING
-from streamkit.formats.templates import Templates, Watch, each, literal_start, unwrap
+from streamkit.formats.schema import NOT_STRING, STRING
+from streamkit.formats.templates import Templates, Watch, each, head, unwrap
 from streamkit.jsonscan import escape
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ _NEWLINE = Watch(newline="\n")
 _BRACKET = Watch(bracket=("~{peek}{", "~{peek}["))
 _BRACE = Watch(brace="~{peek}{")
 _CDATA = Watch(open="<![CDATA[")
+_STATED_TYPES = {"string": STRING, "true": STRING} | dict.fromkeys([*NOT_STRING, "false"], JSON)
 _WRAPPER_KEYS = ("arguments", "input")
 _UNWRAPPED = Diagnostic("unwrapped", "Arguments wrapped in one undeclared key were unwrapped.")
 _REPEATED = Diagnostic("repeated_key", "The model gave one parameter twice.")
@@ -30,10 +31,11 @@ _REPEATED = Diagnostic("repeated_key", "The model gave one parameter twice.")
 
 @dataclass(frozen=True, eq=False)
 class Tagged(Syntax):
-    """Any number of `open`, value, `close`; then `end`. A JSON object may stand in for them all.
+    """Any number of `open`, value, `close`; then `end`, or else the end of the block.
 
+    A JSON object may stand in for them all.
     `open` has a {key} and may have a {type}: "string" or "true" says that the value is one, and
-    anything else that it is JSON. Otherwise the schema says. `padded` values have a newline on
+    another type or "false" that it is JSON. Otherwise the schema says. `padded` values have a newline on
     each side, and may lack their `close`. Objects and arrays are JSON, unless `containers` reads
     them. With `cdata`, a string may be a CDATA section.
     """
@@ -45,6 +47,14 @@ class Tagged(Syntax):
     containers: Literals | None = None
     cdata: bool = False
 
+    @property
+    def may_be_empty(self) -> bool:
+        return not self.end
+
+    @cached_property
+    def _closes(self) -> list[str]:
+        return ["\n" + self.close, self.close] if self.padded else [self.close]
+
     @cached_property
     def _next(self) -> Watch:
         opens, ends = (["~" + tag for tag in each(tags)] for tags in (self.open, self.end))
@@ -52,14 +62,14 @@ class Tagged(Syntax):
 
     @cached_property
     def _close(self) -> Watch:
-        return Watch(close="~" + self.close)
+        return Watch(close=["~" + close for close in self._closes])
 
     @cached_property
     def _value_end(self) -> Watch:
         """A closer ends the value only if structure follows it, or nothing does."""
         ends = [end.removeprefix("{peek}") for end in each(self.end)]
-        structure = dict.fromkeys([*map(literal_start, each(self.open)), *ends])
-        closes = ["\n" + self.close, self.close] if self.padded else [self.close]
+        structure = dict.fromkeys([*map(head, each(self.open)), *ends])
+        closes = self._closes
         entries = [("close", f"{close}{{peek}}~{tag}") for close in closes for tag in structure]
         entries += [("last", close + "{peek}") for close in closes]
         if self.padded:
@@ -81,10 +91,12 @@ class Tagged(Syntax):
             try:
                 found = yield from reader.need(self._next, "a parameter's tag")
             except Unfinished:
-                if reader.was_cut or unused or not declared:
+                # With every parameter there, only the closer is missing.
+                is_whole = (declared and not unused) or not (self.end or reader.buffer.strip())
+                if reader.was_cut or not is_whole:
                     raise
                 reader.buffer = ""
-                break  # every parameter is there, so only the closer is missing
+                break
             if found.label == "end":
                 break
             key = found.field("key").strip()
@@ -101,9 +113,8 @@ class Tagged(Syntax):
             unused.discard(key)
             reader.argue(f'{separator}"{escape(key)}": ')
             separator = ", "
-            stated = found.field("type")
-            types = STRING if stated in ("string", "true") else JSON if stated else None
-            yield from self._value(reader, types or schema.member(key).types, unused)
+            types = _STATED_TYPES.get(found.field("type")) or schema.member(key).types
+            yield from self._value(reader, types, unused)
         reader.argue("{}" if separator == "{" else "}")
         reader.end_call()
 
@@ -127,7 +138,9 @@ class Tagged(Syntax):
             yield from reader.expect(self._close)
             return
         in_cdata = self.cdata and (yield from reader.expect(_CDATA))
-        value = RawValue(reader, STRING if in_cdata else types)
+        if reader.ended:
+            raise Unfinished
+        value = RawValue(reader, STRING if in_cdata and "string" in types else types)
         watch = self._cdata_end if in_cdata else self._value_end
         while found := (yield from reader.until(watch, value.sink, value.sink)):
             if _ends_value(found, unused):

@@ -6,6 +6,7 @@ A template is literal text, except that `~` is optional whitespace and `{field}`
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from streamkit.lookahead import Markers
@@ -30,12 +31,14 @@ FIELDS = {
     "word": r"[\w.+$@-]{1,128}",  # an unquoted key or scalar
     "escape": rf"\\(?:u[dD][89abAB]{_HEX}{{2}}\\u{_HEX}{{4}}|u{_HEX}{{4}}|U{_HEX}{{8}}"
     rf"|x{_HEX}{{2}}|[0-7]{{1,3}}|[^\ud800])",  # a backslash escape, as Python has them
+    "suffix": r"(?::[\w.-]{1,32})?",  # what some checkpoints add to each tag's name
     "newlines": r"\n{0,2}",  # layout
     "peek": "",  # what follows must be there, but is left for the next read
 }
 _SPACE = r"[ \t\r\n]{0,256}"
 _DELIMITED_NAME = r"\w[\w.:/@$ -]{0,127}"
 _FIELD = re.compile(r"(~|\{(?:" + "|".join(FIELDS) + r")\})")
+_HEAD_END = re.compile(r"(?!\{suffix|\{tilde)" + _FIELD.pattern)
 _MAX_REMEMBERED = 2048
 
 
@@ -49,9 +52,15 @@ def literally(text: str) -> str:
     return text.replace("~", "{tilde}")
 
 
+@lru_cache(maxsize=4096)
 def literal_start(template: str) -> str:
     """A template's text before its first field or whitespace."""
-    return _FIELD.split(template.removeprefix("{peek}"))[0]
+    return _FIELD.split(template.removeprefix("{peek}"))[0].replace("{tilde}", "~")
+
+
+def head(template: str) -> str:
+    """The template of a marker's first tag: all before its whitespace, or a field that varies."""
+    return _HEAD_END.split(template.removeprefix("{peek}"))[0]
 
 
 def unwrap(text: str) -> str:
@@ -59,7 +68,11 @@ def unwrap(text: str) -> str:
     return text.replace(TOKEN_START, "").replace(TOKEN_END, "")
 
 
-def _pattern(template: str, controls: frozenset[str]) -> re.Pattern[str]:
+@lru_cache(maxsize=4096)
+def pattern_of(template: str, controls: frozenset[str] = frozenset()) -> re.Pattern[str]:
+    """A template's regular expression, in which each of `controls` must be the real token."""
+    for tag in re.findall(r"<[^<>]*\{suffix\}>", template) if controls else ():
+        template = template.replace(tag, next(filter(pattern_of(tag).fullmatch, controls), tag))
     parts = [part.replace("{tilde}", "~") for part in _FIELD.split(re.sub("~+", "~", template))]
     literal = "".join(parts[::2])
     tokens = sorted((token for token in controls if token in literal), key=len, reverse=True)
@@ -82,7 +95,7 @@ class BoundWatch(Markers):
     """A watch, compiled for one tokenizer's control tokens. Any other token has the label None."""
 
     def __init__(self, entries: list[tuple[Any, str]], controls: frozenset[str]) -> None:
-        super().__init__(*(_pattern(template, controls) for _, template in entries), TOKEN)
+        super().__init__(*(pattern_of(template, controls) for _, template in entries), TOKEN)
         labels = [*(label for label, _ in entries), None]
         self.labels = dict(reversed(list(zip(self.patterns, labels, strict=True))))
         characters = set("~ \t\r\n\\").union(*(template for _, template in entries))

@@ -21,41 +21,44 @@ class ThinkSplitter(Splitter):
         fresh = not opening.prefill.strip()
         thinks = opening.route == "reasoning"
         # A model may repeat the opener that its prompt ended with.
-        if fresh and opening.route != "text":
+        if fresh and opening.route != "text" and think.opener:
             opener = self.watch("think", lambda: Watch(open=["~" + t for t in each(think.opener)]))
             if (yield from self.expect(opener)):
                 thinks = True
                 yield from self._skip_newlines(1)
-        if thinks:
-            yield from self._reasoning(opening.prefill)
+        unclosed = thinks and (yield from self._reasoning(opening.prefill))
         self.end_reasoning()
         if thinks or (opening.route == "text" and not opening.prefill):
             yield from self._skip_newlines(2)
-        yield from self._answer()
+        yield from self._answer(unclosed)
 
     def _skip_newlines(self, count: int) -> Reading[None]:
         while count and (yield from self.expect(_LAYOUT)):
             count -= 1
 
-    def _reasoning(self, prefill: str) -> Reading[None]:
+    def _reasoning(self, prefill: str) -> Reading[bool]:
+        """Return whether a call ended it, so that its closer may still come."""
         self.begin_prose("reasoning", prefill)
         key = "reasoning", self.controls, bool(self.turn.tools)
         watch = self.watch(key, self._reasoning_watch)
         while (found := (yield from self.prose(watch))) and found.label == "turn end":
             self.is_turn_end(found, self.say, self.say_token)
         self.end_prose(cut=self.was_cut and not found)
-        if found and found.label != "closer":
-            self.unread(found.text)
+        if found is None or found.label == "closer":
+            return False
+        self.unread(found.text)
+        return True
 
     def _reasoning_watch(self) -> Watch:
         closers = ["{newlines}" + closer for closer in each(self.think.closer)]
         calls = openers(self.format, "prose") if self.turn.tools else []
         return Watch(("closer", closers), self.turn_ends(), *calls)
 
-    def _answer(self) -> Reading[None]:
+    def _answer(self, unclosed: bool) -> Reading[None]:
         self.begin_prose("text")
-        framing = self.think.framing
-        watch = self.watch(("answer", self.controls), lambda: Watch(self.turn_ends(), drop=framing))
+        framing = each(self.think.framing) + (each(self.think.closer) if unclosed else ())
+        key = "answer", self.controls, unclosed
+        watch = self.watch(key, lambda: Watch(self.turn_ends(), drop=framing))
         while found := (yield from self.until(watch, self.pass_text, self.pass_token)):
             if found.label == "drop":
                 self.pass_token(unwrap(found.text))  # as a token, it shows only inside a string

@@ -7,6 +7,7 @@ from streamkit.formats.definition import Blocks, Calls, Format, Syntax, Think
 from streamkit.formats.json_syntax import JsonArguments, JsonEnvelope
 from streamkit.formats.literal_syntax import Literals
 from streamkit.formats.tagged_syntax import Tagged
+from streamkit.formats.templates import Templates
 
 NO_THINKING = Think((), ())
 JSON = JsonArguments()
@@ -14,9 +15,9 @@ ENVELOPE = JsonEnvelope()
 PYTHON = Literals()
 
 
-def json_array(opener: str | tuple[str, ...], end: str = "", body: Syntax = ENVELOPE) -> Calls:
+def json_array(opener: Templates, end: Templates = (), body: Syntax = ENVELOPE) -> Calls:
     """`opener`, an array of objects that each hold a call, and `end` if there is one."""
-    closer = ("]",) if end else ()
+    closer = ("]", ",") if end else (",",)
     return Calls(opener, "", body, end or "]", lead="[", closer=closer, separator=",")
 
 
@@ -39,6 +40,8 @@ INKLING = Format(
             (r"<\|content_invoke_tool_text", "invocation"),
         ),
         longest_header=64,
+        reasoning_header="<|content_thinking|>",
+        text_header="<|content_text|>",
     ),
     (Calls((), "", JsonEnvelope(argument_keys=("args", "arguments")), closer="}", addressed=True),),
     ends="<|content_model_end_sampling|>",
@@ -51,7 +54,7 @@ HERMES = Format(
     (Calls("<tool_call>", "", ENVELOPE, "</tool_call>", closer="}", separator=("", ",")),),
     ends=("<|im_end|>", "<|endoftext|>", "<|end_of_text|>"),
     turn=("<|im_start|>assistant", "assistant<|end_of_role|>"),
-    signs=(("<tool_call>", '"arguments"'),),
+    signs=(("<tool_call>", '"arguments"', "!<function=", "!_key>"),),
     structural_tag="qwen_3",
 )
 
@@ -81,6 +84,8 @@ HARMONY = Format(
             (r"<\|channel\|> ?analysis", "reasoning"),
         ),
         json_calls=True,
+        reasoning_header="<|channel|>analysis<|message|>",
+        text_header="<|channel|>final<|message|>",
     ),
     (Calls((), "{peek}{", JSON, separator=(), addressed=True),),
     ends=("<|return|>", "<|call|>", "<|endoftext|>"),
@@ -101,7 +106,7 @@ DEEPSEEK_V31 = Format(
     (_DEEPSEEK_CALLS,),
     ends="<｜end▁of▁sentence｜>",
     turn=("<｜Assistant｜>", "<｜tool▁output▁end｜>", "<｜tool▁outputs▁end｜>"),
-    signs=(("<｜tool▁call▁begin｜>", "<｜tool▁sep｜>"),),
+    signs=(("<｜tool▁call▁begin｜>", "tool_calls", "!｜DSML｜"),),
     structural_tag="deepseek_v3_1",
 )
 
@@ -115,7 +120,7 @@ DEEPSEEK_V3 = DEEPSEEK_V31.variant(
             closer=("```", "<｜tool▁call▁end｜>"),
         ),
     ),
-    signs=(("<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "```json"),),
+    signs=(("<｜tool▁call▁begin｜>", "tool_calls", "```json"),),
     structural_tag="deepseek_r1",
 )
 
@@ -139,12 +144,13 @@ DEEPSEEK_V4 = DEEPSEEK_V31.variant(
         _DSML_CALLS,
         replace(_DSML_CALLS, header='<｜DSML｜invoke name="{name}"~/>', body=Syntax()),
     ),
-    signs=(("｜DSML｜", "invoke name=", "tool_calls>"),),
+    # The three versions have the same tokens, so a vocabulary alone fits them all.
+    signs=(("｜DSML｜", "invoke name=", "! invoke name=", "!function_calls"), ("｜DSML｜", "!invoke")),
     structural_tag="deepseek_v4",
 )
 DEEPSEEK_V32 = DEEPSEEK_V4.variant(
     "deepseek-v32",
-    signs=(("｜DSML｜", "invoke name=", "function_calls>"),),
+    signs=(("｜DSML｜", "invoke name=", "function_calls"), ("｜DSML｜", "!invoke")),
     structural_tag="deepseek_v3_2",
 )
 
@@ -194,7 +200,7 @@ GLM = Format(
     (GLM_CALLS,),
     ends=("<|observation|>", "<|user|>", "<|endoftext|>", "</assistant>"),
     turn=("<|assistant|>", "<assistant>"),
-    signs=(("<tool_call>", "<arg_key>", "<arg_value>"),),
+    signs=(("<tool_call>", "<arg_key>", "!<tool_calls"),),
     structural_tag="glm_4_7",
 )
 
@@ -209,8 +215,8 @@ MINIMAX_M2 = Format(
     "minimax-m2",
     Think(),
     (MINIMAX_CALLS,),
-    ends="[e~[",
-    turn="]~b]ai",
+    ends="[e{tilde}[",
+    turn="]{tilde}b]ai",
     start="reasoning",
     signs=(("<minimax:tool_call>",),),
     structural_tag="minimax",
@@ -290,5 +296,3 @@ MAIN = (
     *(INKLING, HERMES, QWEN3_CODER, HARMONY, DEEPSEEK_V3, DEEPSEEK_V31, DEEPSEEK_V32, DEEPSEEK_V4),
     *(KIMI_K2, GLM, MINIMAX_M2, MISTRAL, LLAMA3_JSON, PYTHONIC, GEMMA4),
 )
-FORMATS = {format.name: format for format in MAIN}
-ALIASES: dict[str, str] = {}

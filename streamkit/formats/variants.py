@@ -1,0 +1,448 @@
+"""The other formats, each written as its difference from a main one where it has one."""
+
+from dataclasses import replace
+from typing import Any
+
+from streamkit.formats.definition import Blocks, Calls, Format, Think
+from streamkit.formats.families import (
+    DEEPSEEK_V4,
+    ENVELOPE,
+    GEMMA4,
+    GLM,
+    GLM_CALLS,
+    GLM_PARAMETERS,
+    HARMONY,
+    HERMES,
+    JSON,
+    KIMI_K2,
+    MINIMAX_CALLS,
+    MINIMAX_M2,
+    NO_THINKING,
+    PYTHON,
+    QWEN3_CODER,
+    QWEN_CALLS,
+    QWEN_PARAMETERS,
+    json_array,
+)
+from streamkit.formats.json_syntax import JsonEnvelope
+from streamkit.formats.nested_syntax import Nested
+from streamkit.formats.tagged_syntax import Tagged
+
+
+def _tag(old: str, new: str) -> dict[str, str]:
+    """The respelling of an opening and a closing tag."""
+    return {f"<{old}>": f"<{new}>", f"</{old}>": f"</{new}>"}
+
+
+def _json_in(tag: str) -> Calls:
+    return Calls(f"<{tag}>", "", ENVELOPE, f"</{tag}>")
+
+
+_INLINE = replace(QWEN_CALLS, body=replace(QWEN_PARAMETERS, padded=False, containers=PYTHON))
+LIKE_QWEN3_CODER = (
+    QWEN3_CODER.variant("qwen4", calls=(replace(QWEN_CALLS, bare=None),)),
+    QWEN3_CODER.variant("step3p5", start="reasoning"),
+    QWEN3_CODER.variant(
+        "mimo",
+        calls=(_INLINE,),
+        signs=(("<tool_call>", "<function=", "<parameter=", "MiMo"),),
+        structural_tag="mimo",
+    ),
+    QWEN3_CODER.variant(
+        "zaya", _tag("tool_call", "zyphra_tool_call"), signs=(("<zyphra_tool_call>",),)
+    ),
+    replace(QWEN3_CODER, calls=(_INLINE,)).variant(
+        "seed-oss",
+        _tag("tool_call", "seed:tool_call") | _tag("think", "seed:think"),
+        ends="<seed:eos>",
+        turn="<seed:bos>assistant",
+        signs=(("<seed:tool_call>",),),
+    ),
+)
+
+_HUNYUAN_TAGS = ("think", "tool_calls", "tool_call", "tool_sep", "arg_key", "arg_value")
+_SECTIONED_GLM = replace(
+    GLM_CALLS,
+    opener=("<tool_calls>", ""),
+    header=(
+        "<tool_call>~{name}~<tool_sep>",
+        "<tool_call>~{name}{peek}~<arg_key>",
+        "<tool_call>~{name}{peek}~</tool_call>",
+    ),
+    closer="</tool_call>",
+    end="</tool_calls>",
+    separator="",
+)
+_TYPED = "<arg_key>{key}</arg_key>~<arg_type>{type}</arg_type>~<arg_value>"
+_K2_EFFORTS = ("think", "think_fast", "think_faster")
+LIKE_GLM = (
+    GLM.variant(
+        "iquest-q1",
+        _tag("tool_call", "iquest_tool_call"),
+        start="reasoning",
+        signs=(("<iquest_tool_call>",),),
+    ),
+    GLM.variant(
+        "xing4",
+        {"arg_": "param_"},
+        calls=(
+            replace(GLM_CALLS, header=(*GLM_CALLS.header, "{name}{peek}{")),
+            _json_in("tool_call"),
+        ),
+        signs=(("<param_key>",),),
+    ),
+    GLM.variant(
+        "hunyuan",
+        {f"{tag}>": f"{tag}{{suffix}}>" for tag in _HUNYUAN_TAGS},
+        calls=(_SECTIONED_GLM,),
+        ends=(),
+        turn=(),
+        signs=(("<tool_calls", "<tool_call", "<arg_key"),),
+    ),
+    GLM.variant(
+        "k2-horizon",
+        {"<tool_": "<ifm|tool_", "</tool_": "</ifm|tool_", "<arg": "<ifm|arg", "</arg": "</ifm|arg"},
+        layout=Think(
+            tuple(f"<ifm|{tag}>" for tag in _K2_EFFORTS),
+            tuple(f"</ifm|{tag}>" for tag in _K2_EFFORTS),
+        ),
+        calls=(
+            replace(_SECTIONED_GLM, body=replace(GLM_PARAMETERS, open=(_TYPED, GLM_PARAMETERS.open[0]))),
+            replace(_SECTIONED_GLM, header="<tool_call>~", body=ENVELOPE),
+        ),
+        ends="<|ifm|im_end|>",
+        turn="<|ifm|im_start|>assistant",
+        signs=(("<ifm|tool_call>",),),
+    ),
+)
+
+_M3 = "]<]minimax[>["
+LIKE_MINIMAX = (
+    MINIMAX_M2.variant(
+        "minimax-m3",
+        _tag("think", "mm:think"),
+        calls=(
+            Calls(
+                (_M3 + "<tool_call>", ""),
+                _M3 + '<invoke name="{name}">',
+                Nested(_M3),
+                _M3 + "</tool_call>",
+            ),
+        ),
+        start="turn",
+        signs=((_M3,),),
+        structural_tag="minimax_m3",
+    ),
+    HERMES.variant(
+        "dots",
+        _tag("minimax:tool_call", "dots_function_call"),
+        calls=(MINIMAX_CALLS, _json_in("dots_function_call")),
+        signs=(("<dots_function_call>",),),
+    ),
+    HERMES.variant(
+        "ernie55",
+        {"minimax:": "ernie:"} | _tag("think", "ernie:think"),
+        calls=(MINIMAX_CALLS,),
+        ends="<|ernie:im_end|>",
+        turn=(),
+        signs=(("<ernie:tool_call>",),),
+    ),
+    DEEPSEEK_V4.variant(
+        "step3",
+        calls=(
+            Calls(
+                ("<｜tool_calls_begin｜>", ""),
+                '<｜tool_call_begin｜>~function<｜tool_sep｜>~<steptml:invoke name="{name}">',
+                Tagged('<steptml:parameter name="{key}">', "</steptml:parameter>", "</steptml:invoke>"),
+                "<｜tool_calls_end｜>",
+                closer="<｜tool_call_end｜>",
+            ),
+        ),
+        turn=(),
+        start="reasoning",
+        signs=(("<steptml:invoke",),),
+    ),
+    HERMES.variant(
+        "minicpm5",
+        calls=(
+            Calls(
+                "",
+                '<function name="{name}">',
+                Tagged('<param name="{key}">', "</param>", "</function>", containers=PYTHON, cdata=True),
+            ),
+        ),
+        signs=(("<function name=", "<param name=", "<![CDATA["),),
+    ),
+)
+
+_GIGACHAT: dict[str, Any] = {"ends": ("<|message_sep|>", "</s>"), "turn": "assistant<|role_sep|>"}
+LIKE_DEEPSEEK = (
+    DEEPSEEK_V4.variant(
+        "deepseek-v41",
+        {"｜tool_calls": "｜ calls", "｜invoke": "｜ invoke", "｜parameter": "｜ parameter"},
+        signs=(("｜DSML｜", " invoke name="), ("｜DSML｜", "!invoke")),
+        structural_tag="deepseek_v4_1",
+    ),
+    DEEPSEEK_V4.variant("gigachat35", {"DSML": "GCML"}, **_GIGACHAT, signs=(("｜GCML｜",),)),
+)
+
+_FUNCTION_ROLE = "function call<|role_sep|>"
+LIKE_HERMES = (
+    HERMES.variant(
+        "longcat", _tag("tool_call", "longcat_tool_call"), signs=(("<longcat_tool_call>",),)
+    ),
+    HERMES.variant(
+        "ernie45",
+        layout=Think(framing=("<response>{newlines}", "{newlines}</response>")),
+        start="reasoning",
+        signs=(("<tool_call>", '"arguments"', "<response>"),),
+    ),
+    HERMES.variant(
+        "ergo",
+        {"<tool_call>": "<ctrl3>", "</tool_call>": "<ctrl4>"},
+        layout=Think("<ctrl1>", "<ctrl2>"),
+        ends=(),
+        turn="<ctrl0>",
+        start="reasoning",
+        signs=(("<ctrl3>", "<ctrl4>", "<ctrl1>"),),
+    ),
+    HERMES.variant(
+        "internlm",
+        calls=(Calls("<|action_start|>", "", ENVELOPE, "<|action_end|>", lead="<|plugin|>"),),
+        signs=(("<|action_start|>",),),
+    ),
+    HERMES.variant(
+        "gigachat3",
+        calls=(
+            Calls(
+                ("<|function_call|>", "<|message_sep|>~" + _FUNCTION_ROLE, _FUNCTION_ROLE),
+                "",
+                ENVELOPE,
+            ),
+        ),
+        **_GIGACHAT,
+        signs=(("<|role_sep|>", "<|function_call|>"), ("<|role_sep|>", "function call", "!GCML")),
+    ),
+    Format(
+        "granite-20b-fc",
+        NO_THINKING,
+        (Calls("<function_call>", "", ENVELOPE),),
+        ends="<|endoftext|>",
+        signs=(("<function_call>", "<|function_call_library|>"),),
+    ),
+)
+
+_BARE_ARRAY = replace(json_array(()), bare="answer")
+JSON_ARRAYS = (
+    HERMES.variant(
+        "granite",
+        layout=Think(
+            ("Here is my thought process:", "Here's my thought process:"),
+            ("Here is my response:", "Here's my response:"),
+        ),
+        calls=(json_array(("<|tool_call|>", "<tool_call>")),),
+        signs=(("<|start_of_role|>", "<|tool_call|>"),),
+    ),
+    Format(
+        "hunyuan-a13b",
+        Think(framing=("<answer>{newlines}", "{newlines}</answer>")),
+        (json_array("<tool_calls>", "</tool_calls>"),),
+        ends=(),
+        signs=(("<tool_calls>", "<answer>"),),
+    ),
+    Format(
+        "phi4-mini-json",
+        NO_THINKING,
+        (json_array("functools"),),
+        ends=("<|end|>", "<|endoftext|>"),
+        turn="<|assistant|>",
+        signs=(("functools[",),),
+    ),
+    HERMES.variant(
+        "xlam",
+        calls=(
+            _BARE_ARRAY,
+            replace(_BARE_ARRAY, lead="```json~[", closer="]", end="```"),
+            json_array("[TOOL_CALLS]"),
+            json_array("<tool_call>", "</tool_call>"),
+        ),
+    ),
+    Format(
+        "apertus",
+        Think("<|inner_prefix|>", "<|inner_suffix|>"),
+        (
+            replace(
+                json_array("<|tools_prefix|>", "<|tools_suffix|>", JSON),
+                header='{~"{name}"~:',
+                closer=("}", "]"),
+            ),
+        ),
+        ends="<|assistant_end|>",
+        turn="<|assistant_start|>",
+        signs=(("<|tools_prefix|>",),),
+    ),
+    Format(
+        "cohere",
+        Think(
+            "<|START_THINKING|>",
+            "<|END_THINKING|>",
+            ("<|START_RESPONSE|>", "<|END_RESPONSE|>", "<|START_TEXT|>", "<|END_TEXT|>"),
+        ),
+        (
+            json_array(
+                "<|START_ACTION|>",
+                "<|END_ACTION|>",
+                JsonEnvelope("tool_name", ("parameters",), ("tool_call_id",)),
+            ),
+        ),
+        ends="<|END_OF_TURN_TOKEN|>",
+        turn="<|CHATBOT_TOKEN|>",
+        signs=(("<|START_ACTION|>",),),
+        structural_tag="cohere",
+    ),
+)
+
+LITERALS = (
+    HERMES.variant(
+        "lfm2",
+        calls=(replace(json_array("<|tool_call_start|>", "<|tool_call_end|>", PYTHON), header="{name}"),),
+        signs=(("<|tool_call_start|>",),),
+    ),
+    HERMES.variant(
+        "olmo3",
+        calls=(Calls("<function_calls>", "{name}", PYTHON, "</function_calls>", separator=("", ",")),),
+        signs=(("<function_calls>", "<functions>"),),
+    ),
+    GEMMA4.variant(
+        "functiongemma",
+        {
+            "<|tool_call>": "<start_function_call>",
+            "<tool_call|>": "<end_function_call>",
+            '<|"|>': "<escape>",
+        },
+        layout=NO_THINKING,
+        ends=("<end_of_turn>", "<start_function_response>", "<eos>"),
+        turn="<start_of_turn>model",
+        signs=(("<start_function_call>",),),
+    ),
+)
+
+_K3_STARTS = ("<|open|>response<|sep|>", "<|close|>response<|sep|>", "<|close|>message<|sep|>")
+_PLAMO_HEADER = (
+    "<|plamo:begin_tool_request:plamo|>~<|plamo:begin_tool_name:plamo|>{name}"
+    "<|plamo:end_tool_name:plamo|>~<|plamo:begin_tool_arguments:plamo|>"
+    "<|plamo:constrain|>json<|plamo:msg|>"
+)
+SECTIONS = (
+    Format(
+        "kimi-k3",
+        Think("<|open|>think<|sep|>", "<|close|>think<|sep|>", _K3_STARTS),
+        (
+            Calls(
+                ("<|open|>tools<|sep|>", ""),
+                (
+                    '<|open|>call tool="{name}" index="{index}"<|sep|>',
+                    '<|open|>call tool="{name}"<|sep|>',
+                ),
+                Tagged(
+                    (
+                        '<|open|>argument key="{key}" type="{type}"<|sep|>',
+                        '<|open|>argument key="{key}"<|sep|>',
+                    ),
+                    "<|close|>argument<|sep|>",
+                    "<|close|>call<|sep|>",
+                ),
+                "<|close|>tools<|sep|>",
+            ),
+        ),
+        ends="<|end_of_msg|>",
+        turn='role="assistant"<|sep|>',
+        start="reasoning",
+        signs=(("<|open|>", "<|close|>", "<|sep|>"),),
+        structural_tag="kimi_k3",
+    ),
+    KIMI_K2.variant("kimi-vl", layout=Think("◁think▷", "◁/think▷"), signs=(("◁think▷",),)),
+    Format(
+        "plamo3",
+        Think("<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>"),
+        (
+            Calls(
+                "<|plamo:begin_tool_requests:plamo|>",
+                _PLAMO_HEADER,
+                JSON,
+                "<|plamo:end_tool_requests:plamo|>",
+                closer=("<|plamo:end_tool_arguments:plamo|>", "<|plamo:end_tool_request:plamo|>"),
+            ),
+        ),
+        ends="<|plamo:tag|>",
+        signs=(("<|plamo:begin_",),),
+    ),
+)
+
+_BEAM_PARAMETERS = Tagged('<rfl:parameter name="{key}">', "</rfl:parameter>", (), padded=True)
+assert isinstance(HARMONY.layout, Blocks)
+ADDRESSED = (
+    Format(
+        "muse",
+        Blocks(
+            opener="<|start|>assistant",
+            header="~to={words}",
+            kind="<|message|>",
+            closer="<|eom|>",
+            routes=(
+                (r"to=(?:user|commentary)[ <]", "text"),
+                (r"to=(?!(?:self|developer)[ <])(?P<name>[\w.:/@-]+)", "call"),
+                ("", "reasoning"),
+            ),
+        ),
+        (
+            Calls(
+                ("<atem:function_calls>", ""),
+                '<atem:invoke name="{name}">',
+                Tagged('<atem:parameter name="{key}">', "</atem:parameter>", "</atem:invoke>"),
+                "</atem:function_calls>",
+            ),
+        ),
+        ends=("<|eot|>", "<|end_of_text|>"),
+        signs=(("<atem:invoke",),),
+    ),
+    HARMONY.variant(
+        "beam",
+        layout=replace(HARMONY.layout, json_calls=False),
+        calls=(Calls((), "{peek}<rfl:", _BEAM_PARAMETERS, separator=(), addressed=True),),
+        signs=(("<|channel|>", "<rfl:parameter"),),
+    ),
+    Format(
+        "solar-open",
+        Blocks(
+            opener="<|begin|>assistant",
+            header=(),
+            kind=("<|think|>", "<|content|>", "<|tool_calls|>"),
+            closer=("<|end|>", "{peek}<|tool_calls|>"),
+            routes=(("think", "reasoning"), ("tool_calls", "call")),
+            json_calls=True,
+        ),
+        (
+            Calls(
+                "",
+                "<|tool_call:begin|>{id}<|tool_call:name|>{name}<|tool_call:args|>",
+                JSON,
+                "<|tool_call:end|>",
+            ),
+        ),
+        ends="<|calls|>",
+        signs=(("<|tool_call:begin|>",),),
+    ),
+)
+
+VARIANTS = (
+    *LIKE_QWEN3_CODER,
+    *LIKE_GLM,
+    *LIKE_MINIMAX,
+    *LIKE_DEEPSEEK,
+    *LIKE_HERMES,
+    *JSON_ARRAYS,
+    *LITERALS,
+    *SECTIONS,
+    *ADDRESSED,
+)
