@@ -7,6 +7,8 @@ from streamkit.errors import StreamError
 from streamkit.pipeline import Pipeline
 from streamkit.silence import Watch, watch_stage
 
+PATIENCE = 600.0
+
 
 def stalled(seconds: float) -> StreamError:
     """The failure of a source that has been silent for `seconds`."""
@@ -22,7 +24,7 @@ class _Stall(Watch[Any]):
         raise stalled(self._seconds)
 
 
-def stall_timeout(seconds: float) -> Pipeline[Any, Any]:
+def stall_timeout(seconds: float = PATIENCE) -> Pipeline[Any, Any]:
     """Stop the source and fail the stream if an item takes more than `seconds` to come.
 
     It goes before `serialize` or `sanitize`, which write the failure as the protocol's error.

@@ -45,10 +45,16 @@ class Watch(Machine[T, T]):
 WatchFactory: TypeAlias = Callable[[Callable[[T], None]], Watch[T]]
 
 
-def watch_stage(name: str, items: Any, seconds: float, factory: WatchFactory[T]) -> Pipeline[T, T]:
-    """Make a stage that tells its watch of each silence of `seconds`."""
+def checked_seconds(name: str, seconds: float) -> float:
+    """Refuse a length of time that would make a watch spin."""
     if not seconds > 0:
         raise UsageError(f"{name} needs more than 0 seconds, not {seconds}.")
+    return seconds
+
+
+def watch_stage(name: str, items: Any, seconds: float, factory: WatchFactory[T]) -> Pipeline[T, T]:
+    """Make a stage that tells its watch of each silence of `seconds`."""
+    checked_seconds(name, seconds)
 
     @asynccontextmanager
     async def start(source: AsyncIterator[T]) -> AsyncIterator[AsyncIterator[T]]:

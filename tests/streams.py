@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from streamkit.stages import encode_sse, parse_sse, sanitize
+from streamkit.stages import encode_sse, parse_sse, sanitize, serialize
 
 PROTOCOLS = ("anthropic", "openai-chat", "openai-responses")
 PATHS = dict(zip(PROTOCOLS, ("/v1/messages", "/v1/chat/completions", "/v1/responses"), strict=True))
@@ -15,6 +15,11 @@ with (Path(__file__).parent / "data" / "streams.jsonl").open(encoding="utf-8") a
 def repaired(protocol, *chunks, **options):
     """The sanitizer's output for a stream that arrives as `chunks`."""
     return b"".join((parse_sse() | sanitize(protocol, **options) | encode_sse()).run(chunks))
+
+
+def written(protocol, *events):
+    """The stream that `serialize` writes for `events`."""
+    return b"".join((serialize(protocol, model="m", id="id_1") | encode_sse()).run(events))
 
 
 def frames_of(sse):

@@ -24,19 +24,19 @@ class CallArguments:
     __slots__ = (
         "_careful",
         "_head",
-        "_rule",
         "_scanner",
         "_size",
         "_surplus",
         "_unread",
         "blank",
+        "rule",
         "whole",
     )
 
     def __init__(self, rule: str) -> None:
         self.whole = False
         self.blank = False  # white space has been sent ahead of the object
-        self._rule = rule
+        self.rule = rule
         self._scanner: JsonScanner | None = None
         self._careful = False
         self._head = self._unread = self._surplus = ""
@@ -103,7 +103,7 @@ class CallArguments:
     def check(self) -> None:
         """Raise if what was sent is not even the start of an object."""
         if not self.whole and not self.empty and (error := self._scan().error):
-            raise Unmendable(self._rule, f"in a call's arguments, {error}")
+            raise Unmendable(self.rule, f"in a call's arguments, {error}")
 
     def _restarts(self, text: str) -> bool:
         return len(text) >= self._size + len(self._unread) and text.startswith(
@@ -127,7 +127,7 @@ class CallArguments:
             return ""
         inner = as_str((parse_object(f'{{"quoted":{text}}}') or {}).get("quoted"))
         if parse_object(inner) is None:
-            raise Unmendable(self._rule, "a call's arguments are not a JSON object")
+            raise Unmendable(self.rule, "a call's arguments are not a JSON object")
         return inner
 
     def _accept(self, text: str) -> str:
@@ -146,7 +146,7 @@ class CallArguments:
         if not self._surplus.strip('{}]"' + _JSON_SPACE):  # stray closers, or a last `{}`
             self._surplus = self._surplus if self.repeats(self._surplus) else ""
         elif not self.repeats(self._surplus):
-            raise Unmendable(self._rule, "a call's arguments go on after their end")
+            raise Unmendable(self.rule, "a call's arguments go on after their end")
         if parse_object(self._surplus) is not None:
             self._surplus = ""
         return ""

@@ -11,7 +11,14 @@ from streamkit.errors import StreamError, UsageError
 from streamkit.machine import Done, Machine, misfit
 from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import DeltaFrame, Frame, Json
-from streamkit.protocols.payloads import END_MARKER, Unmendable, as_str, salvage, write_frame
+from streamkit.protocols.payloads import (
+    END_MARKER,
+    Unmendable,
+    as_str,
+    as_text,
+    salvage,
+    write_frame,
+)
 from streamkit.protocols.writer import Options, Writer, client_error, log
 
 MAX_HELD = 16 * 2**20
@@ -245,6 +252,15 @@ class Repairer(Machine[Frame, Frame]):
             shown = repr(word) if word.isidentifier() and len(word) < 40 else "an unknown one"
             raise Unmendable(rule, f"its stop reason is {shown}")
         return ENDINGS[word]
+
+    def mend_fragment(
+        self, holder: Json, key: str, arguments: CallArguments, following: str | None
+    ) -> None:
+        """Make the fragment under `key` a legal continuation of `arguments`."""
+        mended = arguments.mend(as_text(holder[key]), following)
+        if type(self.current.frame) is not DeltaFrame:
+            arguments.check()  # at once, because a client's own parser would crash before our error
+        self.put(holder, key, mended, arguments.rule, "made the fragments join into one object")
 
     def send(self, message: Message) -> None:
         """Pass a message on, as its original bytes if it is unchanged."""

@@ -39,7 +39,7 @@ class PipelineResponse(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_cancel_on_disconnect, receive, tasks.cancel_scope)
+                tasks.start_soon(cancel_on_disconnect, receive, tasks.cancel_scope)
                 await self._send_output(send)
                 tasks.cancel_scope.cancel()
         except ExceptionGroup as group:
@@ -88,7 +88,8 @@ class _ClientGone(Exception):
     pass
 
 
-async def _cancel_on_disconnect(receive: Receive, scope: anyio.CancelScope) -> None:
+async def cancel_on_disconnect(receive: Receive, scope: anyio.CancelScope) -> None:
+    """Cancel `scope` when the client leaves. The request's body must have been read."""
     while (await receive())["type"] != "http.disconnect":
         pass
     scope.cancel()

@@ -197,11 +197,9 @@ class BlockRepairer(Repairer):
         if given != block.given and given in self._empty_calls:
             raise Unmendable("A4", "arguments came for a call that was closed without any")
         delta = message.payload["delta"]
-        text = delta["partial_json"]
-        if arguments.doubts(text) and self.wait(_ends_doubt):
+        if arguments.doubts(delta["partial_json"]) and self.wait(_ends_doubt):
             return
-        mended = arguments.mend(text, _following(message.ahead))
-        self.put(delta, "partial_json", mended, "A7", "made the fragments join into one object")
+        self.mend_fragment(delta, "partial_json", arguments, _following(message.ahead))
         self._address(message, block, given)
         self.send(message)
         if not self._deferred:

@@ -26,6 +26,10 @@ class Fragment(Struct, gc=False):
             as_text(function.get("arguments")),
         )
 
+    def may_share_index(self, other: "Fragment") -> bool:
+        """Whether nothing in their indexes tells the two fragments' calls apart."""
+        return self.index is None or other.index in (self.index, None)
+
 
 class Call(Struct, gc=False):
     """A call that has been announced as number `index`, starting from the fragment `first`."""

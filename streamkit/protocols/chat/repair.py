@@ -39,7 +39,7 @@ class _Choice(Struct, gc=False):
 class ChatRepairer(Repairer):
     """The rules of chunks, choices and calls."""
 
-    _failed = False
+    _failed = _any_finished = False
     _chunks_with_the_id = 0
 
     def __init__(
@@ -124,8 +124,6 @@ class ChatRepairer(Repairer):
             if going and (arguments or not delta.get("tool_calls")):
                 self.trust(message, arguments)
 
-    _any_finished = False
-
     def _is_in_doubt(self, message: Message, entries: list[Json]) -> bool:
         """Hold a chunk that the next ones could prove wrong, unless it has text in it."""
         if not entries:  # Azure opens with a chunk that has no id
@@ -141,9 +139,9 @@ class ChatRepairer(Repairer):
                     doubted = call.arguments.doubts(text) if call else text in ("", "{}")
                     if doubted and not _has_text(entries) and not entry.get("finish_reason"):
                         return self.wait(_settles_a_fragment)
-            if entry.get("finish_reason") not in _NO_REASON and not _has_text(entries):
-                choice = self._choices.get(_given(entry, place))
-                if not (choice and choice.finished):
+            if entry.get("finish_reason") not in _NO_REASON:
+                choice = self._choices.get(_given(entry, place)) or _Choice(0)
+                if not choice.finished and (choice.claimed or not _has_text(entries)):
                     return self.wait(_settles_a_finish)
         return False
 
@@ -237,9 +235,11 @@ class ChatRepairer(Repairer):
         calls = choice.calls = choice.calls or Calls()
         fragment = Fragment.of(entry)
         ahead = self.current.ahead or ()
-        later = [f for f in _fragments_ahead(ahead, given) if f.index in (fragment.index, None)]
+        later = [f for f in _fragments_ahead(ahead, given) if fragment.may_share_index(f)]
         call = continued = calls.find(fragment)
-        if type(entry.get("function")) is not dict and (not call or fragment.arguments):
+        if type(entry.get("function")) is not dict and (
+            not call or fragment.arguments or "function" in entry
+        ):
             self.put(entry, "function", {"arguments": fragment.arguments}, "C5")
         function = as_dict(entry.get("function"))
         if call is None:
@@ -257,9 +257,11 @@ class ChatRepairer(Repairer):
                 target.pop(key, None)
         self.put(entry, "index", call.index, "C4", "renumbered a call")
         if function.get("arguments") is not None:
-            following = _following(call.first, later, ahead) if ahead else None
-            mended = call.arguments.mend(fragment.arguments, following)
-            self.put(function, "arguments", mended, "C6", "made the fragments join into one object")
+            last = ahead[-1] if ahead else self.current
+            following = None
+            if call.arguments.doubts(fragment.arguments):
+                following = _following(call.first, later, last)
+            self.mend_fragment(function, "arguments", call.arguments, following)
         return call.arguments if continued else None
 
     def _after_the_finish(self, choice: _Choice, entry: Json) -> None:
@@ -368,15 +370,15 @@ def _fragments_ahead(ahead: Any, given: int) -> Iterator[Fragment]:
         yield from _fragments(entry)
 
 
-def _following(first: Fragment, later: list[Fragment], ahead: Any) -> str | None:
+def _following(first: Fragment, later: list[Fragment], last: Message) -> str | None:
     """The call's next fragment, as `CallArguments.mend` wants it."""
     for fragment in later:
         if fragment.id not in ("", first.id) or fragment.name not in ("", first.name):
             return ""
         if fragment.arguments:
             return fragment.arguments
-    reasons = [as_str(entry.get("finish_reason")) for entry in _entries(ahead[-1])]
-    ended = ahead[-1].kind == END_MARKER or any(ENDINGS.get(word) == "stop" for word in reasons)
+    reasons = [as_str(entry.get("finish_reason")) for entry in _entries(last)]
+    ended = last.kind == END_MARKER or any(ENDINGS.get(word) == "stop" for word in reasons)
     return "" if ended else None
 
 

@@ -133,7 +133,8 @@ class OutputRepairer(Repairer):
         part = self._find_part(item, channel, payload, exact=added)
         if added and not part:
             part = self._new_part(item, channel, as_int(payload.get(channel.index_key)))
-            if text or not as_str(claimed.get("type")):
+            known = claimed.get("type") == channel.part
+            if not as_str(claimed.get("type")) or (known and claimed.get(channel.field) != ""):
                 self.put(payload, "part", part.json(""), "R5", "made a part start empty")
         elif added or not (part.owes_part if part else text):
             self.report("R5", "dropped a part's event that is repeated or has no part")
@@ -162,10 +163,9 @@ class OutputRepairer(Repairer):
         if arguments := item.arguments:
             if arguments.doubts(text) and self.wait(_is_data):
                 return
-            text = arguments.mend(
-                text, _following(message, part.text + text if message.ahead else "")
-            )
-            self.put(payload, "delta", text, "R7", "made the fragments join into one object")
+            following = _following(message, part.text + text) if message.ahead else None
+            self.mend_fragment(payload, "delta", arguments, following)
+            text = payload["delta"]
         self.hold(len(text))
         part.pieces.append(text)
         part.owes_value = True

@@ -219,7 +219,7 @@ class ResponsesRepairer(OutputRepairer):
         """Close every item, stream those that only the final output has, and return the ending."""
         final = response["output"]
         done = [item.done for item in self.items.all]
-        if final != done:
+        if final != done or None in done:
             for item, claimed in self._pair(as_dicts(final)):
                 self._end_item(item, claimed, cut_short=kind == "incomplete")
             still_open = [identity(item.added) for item in self.items.all if item.done is None]

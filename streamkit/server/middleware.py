@@ -1,0 +1,150 @@
+"""ASGI middleware that sanitizes an app's model streams and leaves all else alone."""
+
+from time import monotonic
+from typing import Unpack
+
+import anyio
+from anyio.abc import TaskGroup
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from streamkit.errors import StreamError
+from streamkit.mending import Mender, Options, checked_options, is_event_stream
+from streamkit.silence import Watch, checked_seconds, helpers
+from streamkit.stages.stall_timeout import stalled
+
+MAX_REQUEST = 64 * 2**20
+
+
+class SanitizeMiddleware:
+    """Mends the Anthropic and OpenAI streams with which `app` answers a POST.
+
+    `keep_alive` and `stall_timeout` are in seconds, as for the stages of those names. The other
+    options are those of `streamkit.mending.Options`. An app that fails in mid-stream, or whose
+    stream cannot be mended, is stopped, and the client gets the protocol's error.
+    """
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        *,
+        keep_alive: float | None = None,
+        stall_timeout: float | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        self.app = app
+        self.options = checked_options(options)
+        self.keep_alive = keep_alive and checked_seconds("keep_alive", keep_alive)
+        self.stall_timeout = stall_timeout and checked_seconds("stall_timeout", stall_timeout)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["method"] != "POST":
+            await self.app(scope, receive, send)
+            return
+        async with helpers() as tasks:
+            exchange = _Exchange(self, scope["path"], receive, send, tasks)
+            if self.options.get("format"):
+                receive = exchange.receive
+            try:
+                await self.app(scope, receive, exchange.send)
+            except Exception as error:
+                if not (await exchange.end(error) and isinstance(error, StreamError)):
+                    raise
+            else:
+                await exchange.end()
+
+
+class _Exchange:
+    """One response. Its chunks are mended in the app's own task, so they cost no hand-over."""
+
+    def __init__(
+        self,
+        middleware: SanitizeMiddleware,
+        path: str,
+        receive: Receive,
+        send: Send,
+        tasks: TaskGroup,
+    ) -> None:
+        self._middleware, self._path, self._tasks = middleware, path, tasks
+        self._receive, self._send = receive, send
+        self._request = bytearray()
+        self._mender: Mender | None = None
+        self._source = Watch[bytes](lambda chunk: None)
+        self._app_is_sending = False
+        self._beat_sent: anyio.Event | None = None
+
+    async def receive(self) -> Message:
+        """Keep the request, whose tools recovery needs."""
+        message = await self._receive()
+        if len(self._request) < MAX_REQUEST:
+            self._request += message.get("body", b"")
+        return message
+
+    async def send(self, message: Message) -> None:
+        mender = self._mender
+        if mender is None or message["type"] != "http.response.body":
+            starts = message["type"] == "http.response.start"
+            await (self._start(message) if starts else self._send(message))
+            return
+        self._app_is_sending = True
+        if self._beat_sent:
+            await self._beat_sent.wait()
+        if mender.done:
+            return
+        body = mender.feed(bytes(message.get("body", b"")))
+        if not (mender.done or message.get("more_body")):
+            await self._send({"type": "http.response.body", "body": body + mender.end()})
+        elif mender.done:
+            await self._send({"type": "http.response.body", "body": body})
+            if message.get("more_body"):
+                self._tasks.cancel_scope.cancel()
+                await anyio.lowlevel.checkpoint()
+        elif body:
+            await self._send({"type": "http.response.body", "body": body, "more_body": True})
+        self._app_is_sending = False
+        self._source.last_seen = monotonic()
+
+    async def end(self, error: Exception | None = None) -> bool:
+        """End a stream that the app left open, and return whether there was one."""
+        mender = self._mender
+        if not mender or not mender.heartbeat or mender.done or self._app_is_sending:
+            return False  # a send that never returned means that the client has gone
+        body = mender.end(error or StreamError("The server stopped in mid-stream.", status=502))
+        if self._beat_sent:
+            await self._beat_sent.wait()
+        await self._send({"type": "http.response.body", "body": body})
+        return True
+
+    async def _start(self, message: Message) -> None:
+        pairs, settings = list(message.get("headers", ())), self._middleware
+        headers = Headers(raw=[(name.lower(), value) for name, value in pairs])
+        plain = headers.get("content-encoding", "identity") == "identity"
+        if plain and is_event_stream(message["status"], headers.get("content-type", "")):
+            self._mender = Mender(settings.options, self._path, bytes(self._request))
+            pairs = [pair for pair in pairs if pair[0].lower() != b"content-length"]
+        self._request.clear()
+        await self._send({**message, "headers": pairs})
+        self._source.last_seen = monotonic()
+        if self._mender and settings.keep_alive:
+            self._tasks.start_soon(self._beat, self._mender, settings.keep_alive)
+        if self._mender and settings.stall_timeout:
+            self._tasks.start_soon(self._end_a_stall, self._mender, settings.stall_timeout)
+
+    async def _beat(self, mender: Mender, seconds: float) -> None:
+        while not mender.done:
+            if not mender.heartbeat:  # the protocol is not known yet
+                await anyio.sleep(seconds)
+                continue
+            await mender.heartbeat.wait_for_silence(seconds)
+            if not (mender.done or self._app_is_sending):
+                self._beat_sent = sent = anyio.Event()
+                beat = mender.beat()
+                await self._send({"type": "http.response.body", "body": beat, "more_body": True})
+                self._beat_sent = None
+                sent.set()
+
+    async def _end_a_stall(self, mender: Mender, seconds: float) -> None:
+        while not mender.done:
+            await self._source.wait_for_silence(seconds)
+            if await self.end(stalled(seconds)):
+                self._tasks.cancel_scope.cancel()
