@@ -1,6 +1,6 @@
 """Events to a protocol's frames, or to its whole response."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from streamkit.events import Diagnostic, Event
@@ -8,7 +8,7 @@ from streamkit.pipeline import Pipeline, machine_stage
 from streamkit.protocols import WRITERS, protocol_name
 from streamkit.protocols.frames import Body, Frame
 from streamkit.protocols.whole import whole_writer
-from streamkit.protocols.writer import Options
+from streamkit.protocols.writer import Alias, Options
 
 _WHOLE_WRITERS = {writer: whole_writer(writer) for writer in WRITERS.values()}
 
@@ -18,6 +18,8 @@ class _Keywords(TypedDict, total=False):
     include_usage: bool
     native_ids: bool
     on_diagnostic: Callable[[Diagnostic], None] | None
+    choice: int
+    aliases: Mapping[str, Alias]
 
 
 @overload
@@ -44,6 +46,8 @@ def serialize(
     - `include_usage`: Chat's usage gets a last chunk of its own, as `stream_options` asks.
     - `native_ids`: False replaces the call ids that the model wrote with random ones.
     - `on_diagnostic`: called with each `Diagnostic`, which is also logged.
+    - `choice`: the index of Chat's choice, where several answers share one response.
+    - `aliases`: Responses' namespaced and custom tools, by the names that the model knows.
     """
     writer = WRITERS[protocol_name(protocol)]
     settings = Options(model, **options)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -53,6 +53,17 @@ def client_error(error: Exception) -> StreamError:
     return StreamError(f"The stream failed with {type(error).__name__}; see the server's log.")
 
 
+class Alias(Struct, frozen=True):
+    """What a Responses client calls a tool that the model knows as a plain function.
+
+    A `custom` tool takes free text, which the model writes as the argument `input`.
+    """
+
+    name: str
+    namespace: str = ""
+    custom: bool = False
+
+
 class Options(Struct, frozen=True):
     """The keyword arguments of `serialize`."""
 
@@ -61,6 +72,8 @@ class Options(Struct, frozen=True):
     include_usage: bool = False
     native_ids: bool = True
     on_diagnostic: Callable[[Diagnostic], None] | None = None
+    choice: int = 0
+    aliases: Mapping[str, Alias] = {}
 
 
 class Block(Struct):
@@ -73,6 +86,8 @@ class Block(Struct):
     cut: bool = False
     empty: bool = True
     pieces: list[str] = []
+    namespace: str = ""
+    custom: bool = False
 
     @property
     def text(self) -> str:

@@ -56,7 +56,8 @@ class ChatWriter(Writer):
             message |= _reasoning(reasoning)
         if calls:
             message["tool_calls"] = calls
-        choice = {"index": 0, "message": message, "finish_reason": self._reason(finish)}
+        reason = self._reason(finish)
+        choice = {"index": self.options.choice, "message": message, "finish_reason": reason}
         whole = {"object": "chat.completion", "choices": [choice], "usage": _usage(usage)}
         return self._head | whole
 
@@ -65,7 +66,7 @@ class ChatWriter(Writer):
         self.emit(DONE)
 
     def _chunk(self, delta: Json, reason: str | None = None, **fields: Json) -> Frame:
-        choice = {"index": 0, "delta": delta, "finish_reason": reason}
+        choice = {"index": self.options.choice, "delta": delta, "finish_reason": reason}
         return Frame.of({**self._head, "choices": [choice], **fields})
 
     def _reason(self, finish: Finish) -> str:

@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from msgspec import Struct
+from msgspec import MsgspecError, Struct
+from msgspec.json import decode
 
 from streamkit.errors import StreamError
 from streamkit.events import Finish, Usage
 from streamkit.protocols.chat.writer import openai_error
 from streamkit.protocols.frames import DeltaFrame, Frame, Json, to_json
-from streamkit.protocols.writer import SLOT, Block, Options, Writer, new_id
+from streamkit.protocols.writer import SLOT, Block, Kind, Options, Writer, new_id
 
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
@@ -36,6 +37,11 @@ _CHANNELS = {
     ),
     "call": _Channel("fc_", "function_call_arguments", "arguments"),
 }
+_CUSTOM_CALL = _Channel("ctc_", "custom_tool_call_input", "input")
+
+
+class _CustomArguments(Struct):
+    input: str
 
 
 class ResponsesWriter(Writer):
@@ -49,6 +55,7 @@ class ResponsesWriter(Writer):
         self._sequence = -1
         self._created_at = int(time.time())
         self._pieces: list[str] = []
+        self._custom_arguments: list[str] = []
 
     def feed(self, event: Any) -> None:
         if type(event) is self.flowing and event.text:
@@ -70,7 +77,10 @@ class ResponsesWriter(Writer):
         self._write("in_progress", response=self._response("in_progress"))
 
     def open(self, block: Block) -> Frame:
-        channel = _CHANNELS[block.kind]
+        if alias := self.options.aliases.get(block.name):
+            block.name, block.namespace, block.custom = alias.name, alias.namespace, alias.custom
+            block.empty = not alias.custom  # only a function's empty arguments become "{}"
+        channel = _channel(block)
         block.id = new_id(channel.id_prefix)
         self._pieces = block.pieces
         place = self._place(block)
@@ -83,10 +93,13 @@ class ResponsesWriter(Writer):
     def close(self, block: Block) -> None:
         if block.cut:
             return  # Codex runs a call on its done event, whatever its status
-        channel, place = _CHANNELS[block.kind], self._place(block)
+        channel, place = _channel(block), self._place(block)
+        if block.custom:
+            self.write_delta(_custom_input("".join(self._custom_arguments)))
+            self._custom_arguments.clear()
         block.pieces[:] = [block.text]
         value = {channel.value_field: block.text, **channel.extra}
-        if block.kind == "call":
+        if block.kind == "call" and not block.custom:
             value["name"] = block.name
         self._write(f"{channel.value_event}.done", **place, **value)
         if channel.part_event:
@@ -105,7 +118,10 @@ class ResponsesWriter(Writer):
             output=[_item(b, "incomplete" if b.cut else "completed") for b in self.blocks],
             usage={
                 "input_tokens": usage.prompt_tokens,
-                "input_tokens_details": {"cached_tokens": usage.cached_tokens},
+                "input_tokens_details": {
+                    "cached_tokens": usage.cached_tokens,
+                    "cache_write_tokens": 0,
+                },
                 "output_tokens": usage.output_tokens,
                 "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
                 "total_tokens": usage.prompt_tokens + usage.output_tokens,
@@ -118,13 +134,21 @@ class ResponsesWriter(Writer):
         output = [_item(b, "incomplete" if b is self.block else "completed") for b in self.blocks]
         self._write("failed", response=self._response("failed", error=cause, output=output))
 
+    def _delta(self, kind: Kind, text: str) -> None:
+        if self.block and self.block.custom:
+            self._custom_arguments.append(
+                text
+            )  # held, because only the whole JSON can be unwrapped
+        else:
+            super()._delta(kind, text)
+
     def _write(self, name: str, /, **fields: Any) -> None:
         self._sequence += 1
         kind = f"response.{name}"
         self.emit(Frame.of({"type": kind, **fields, "sequence_number": self._sequence}, kind))
 
     def _place(self, block: Block) -> Json:
-        return {"item_id": block.id, "output_index": self.index, **_CHANNELS[block.kind].part_index}
+        return {"item_id": block.id, "output_index": self.index, **_channel(block).part_index}
 
     def _response(self, status: str, **fields: Any) -> Json:
         return {
@@ -144,6 +168,18 @@ class ResponsesWriter(Writer):
         }
 
 
+def _channel(block: Block) -> _Channel:
+    return _CUSTOM_CALL if block.custom else _CHANNELS[block.kind]
+
+
+def _custom_input(arguments: str) -> str:
+    """Arguments of another shape pass as they are, so that the tool can tell the model."""
+    try:
+        return decode(arguments, type=_CustomArguments).input
+    except MsgspecError:
+        return arguments
+
+
 def _part(block: Block) -> Json:
     if block.kind == "reasoning":
         return {"type": "summary_text", "text": block.text}
@@ -153,8 +189,11 @@ def _part(block: Block) -> Json:
 def _item(block: Block, status: str) -> Json:
     item: Json = {"id": block.id, "status": status}
     if block.kind == "call":
-        call = {"call_id": block.call_id, "name": block.name, "arguments": block.text}
-        return {"type": "function_call", **item, **call}
+        item |= {"call_id": block.call_id, "name": block.name}
+        if block.namespace:
+            item["namespace"] = block.namespace
+        kind = "custom_tool_call" if block.custom else "function_call"
+        return {"type": kind, **item, _channel(block).value_field: block.text}
     parts = [] if status == "in_progress" else [_part(block)]
     if block.kind == "reasoning":
         return {"type": "reasoning", **item, "summary": parts}
