@@ -3,6 +3,7 @@
 from streamkit.engines.base import Engine, Sampling
 from streamkit.engines.recording import Recording, record
 from streamkit.engines.replay import Replay
+from streamkit.engines.upstream import connect
 from streamkit.engines.vllm import VLLMEngine
 
-__all__ = ["Engine", "Recording", "Replay", "Sampling", "VLLMEngine", "record"]
+__all__ = ["Engine", "Recording", "Replay", "Sampling", "VLLMEngine", "connect", "record"]

@@ -50,6 +50,7 @@ class Engine(ABC, Generic[Item]):
     context_length: int | None = None
     gives_text = False
     """True if the stream holds text in place of ids, and so needs no `decode`."""
+    takes_structural_tag = True
 
     @abstractmethod
     def generate(
@@ -89,12 +90,9 @@ class Engine(ABC, Generic[Item]):
         return room if wanted is None else min(room, wanted)
 
 
-def backend_of(tokenizer: Any) -> Any:
-    """The `tokenizers.Tokenizer` that `tokenizer` is or wraps."""
-    return getattr(tokenizer, "backend_tokenizer", tokenizer)
-
-
 def special_tokens(tokenizer: Any) -> dict[int, str]:
     """The spelling of each token that the tokenizer flags as special, by id."""
-    added = backend_of(tokenizer).get_added_tokens_decoder()
+    added = getattr(tokenizer, "added_tokens_decoder", None)  # transformers' name for it
+    if added is None:
+        added = tokenizer.get_added_tokens_decoder()
     return {id: token.content for id, token in added.items() if token.special}

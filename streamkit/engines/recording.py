@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -10,7 +11,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 from msgspec import Struct
 
-from streamkit.engines.base import backend_of, special_tokens
+from streamkit.engines.base import special_tokens
 from streamkit.errors import StreamError, UsageError
 from streamkit.events import Chunk, Control, Decoding, Finish, Start
 
@@ -165,7 +166,7 @@ class _Speller:
 
     def __init__(self, tokenizer: Any) -> None:
         self.specials = special_tokens(tokenizer)
-        self._backend = backend_of(tokenizer)
+        self._decode = partial(tokenizer.decode, skip_special_tokens=False)
         self._before: list[int] = []
         self._waiting: list[int] = []
 
@@ -190,6 +191,5 @@ class _Speller:
         return {"texts": [self._added()]} if self._waiting else {}
 
     def _added(self) -> str:
-        known = len(self._backend.decode(self._before, skip_special_tokens=False))
-        text: str = self._backend.decode(self._before + self._waiting, skip_special_tokens=False)
-        return text[known:]
+        text: str = self._decode(self._before + self._waiting)
+        return text[len(self._decode(self._before)) :]

@@ -7,7 +7,7 @@ from typing import Any
 import anyio
 from msgspec.structs import replace
 
-from streamkit.engines.base import DEFAULT_SAMPLING, Engine, Sampling, backend_of
+from streamkit.engines.base import DEFAULT_SAMPLING, Engine, Sampling
 from streamkit.engines.recording import Recording, Step
 from streamkit.errors import UsageError
 from streamkit.events import Finish, Start, Tokens, Usage
@@ -70,7 +70,8 @@ class Replay(Engine[Tokens]):
         return [replace(step, ids=self._encode("".join(step.texts))) for step in turn.steps]
 
     def _encode(self, text: str) -> list[int]:
-        return list(backend_of(self.tokenizer).encode(text, add_special_tokens=False).ids)
+        encoded = self.tokenizer.encode(text, add_special_tokens=False)
+        return list(getattr(encoded, "ids", encoded))  # transformers gives the ids themselves
 
 
 def _paced(steps: list[Step], pace: float | None) -> list[Step]:

@@ -69,7 +69,9 @@ class VLLMEngine(Engine[Tokens]):
         finished, count = False, 0
         try:
             # AsyncLLM.generate is this loop, but anyio can cancel the abort that it awaits.
-            queue = await self.llm.add_request(request_id, tokens, self._params(prompt, sampling))
+            # A structural tag covers the reasoning too, so vLLM must not wait for that to end.
+            params = self._params(prompt, sampling)
+            queue = await self.llm.add_request(request_id, tokens, params, reasoning_ended=True)
             output = await queue.get()
             if output.finished:  # a failure here can still be a refusal
                 finish_for(output.outputs[0].finish_reason, Usage())

@@ -1,0 +1,267 @@
+"""Token servers that are already running: vLLM, SGLang and llama.cpp."""
+
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
+from functools import reduce
+from io import BytesIO
+from operator import getitem
+from typing import Any, ClassVar, TypeAlias
+
+from msgspec import MsgspecError, Struct
+from msgspec.json import decode, encode
+
+from streamkit.engines.base import DEFAULT_SAMPLING, Engine, Item, Sampling, special_tokens
+from streamkit.engines.vllm import finish_for, without_stop_token
+from streamkit.errors import StreamError, UsageError, require
+from streamkit.events import Chunk, Control, Decoding, Start, Tokens, Usage
+from streamkit.stages import parse_sse
+
+Json: TypeAlias = dict[str, Any]
+
+_TIMEOUT = 10  # seconds, for all but generation, whose prefill may take any time
+_MODEL_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+
+
+class _Server(Struct, frozen=True):
+    """Each request has a connection of its own, so none can meet one that went stale."""
+
+    url: str
+    headers: dict[str, str]
+
+    @asynccontextmanager
+    async def open(
+        self, path: str, body: Json | None = None, seconds: float | None = _TIMEOUT
+    ) -> AsyncIterator[Any]:
+        """A 200's content. Any failure, also in reading it, becomes a `StreamError`."""
+        aiohttp = require("aiohttp", "serve")
+        try:
+            async with aiohttp.request(
+                "POST" if body else "GET",
+                self.url + path,
+                data=body and BytesIO(encode(body)),
+                headers=self.headers,
+                timeout=aiohttp.ClientTimeout(seconds, sock_connect=_TIMEOUT),
+                allow_redirects=False,
+            ) as response:
+                try:
+                    if response.status != 200:
+                        is_json = response.content_type == "application/json"
+                        raise _failure(is_json and await response.json(), response.status)
+                    yield response.content
+                finally:
+                    response.close()  # at once, since a cancelled task cannot wait for it
+        # These errors' own messages would quote the URL, and any password in it.
+        except (aiohttp.ClientError, TimeoutError) as error:
+            message = f"The connection to the upstream failed ({type(error).__name__})."
+            raise StreamError(message, status=503) from None
+        except (ValueError, MsgspecError, LookupError, TypeError) as error:
+            raise StreamError(f"The upstream's {path} is not as expected.", status=502) from error
+
+    async def json(self, path: str, *keys: str | int, body: Json | None = None) -> Any:
+        """What is under `keys` in the answer."""
+        async with self.open(path, body) as content:
+            return reduce(getitem, keys, decode(await content.read()))
+
+
+class _Upstream(Engine[Item]):
+    """A subclass supplies the request's body, and reads the events."""
+
+    path: ClassVar[str]
+    renamed: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, server: _Server, tokenizer: Any, card: Json) -> None:
+        self._server = server
+        self.tokenizer = tokenizer
+        self.model = card["id"]
+        self.context_length = card.get("max_model_len")
+        self._defaults = self._model_defaults()
+
+    @abstractmethod
+    def _body(self, prompt: list[int], parameters: Json, tag: str | None) -> Json: ...
+
+    @abstractmethod
+    def _read(self, events: AsyncIterator[Json], prompt_tokens: int) -> AsyncGenerator[Item, None]:
+        """The stream for these events. They raise if they run out before the reader is done."""
+
+    async def generate(
+        self, prompt: Sequence[int], sampling: Sampling = DEFAULT_SAMPLING
+    ) -> AsyncGenerator[Item, None]:
+        """See `Engine.generate`. Closing the connection is what aborts."""
+        chosen = self._defaults | sampling.parameters()
+        chosen["max_tokens"] = self.room_after(prompt, chosen.get("max_tokens"))
+        parameters = {self.renamed.get(name, name): value for name, value in chosen.items()}
+        body = self._body(list(prompt), parameters, sampling.structural_tag)
+        async with (
+            self._server.open(self.path, body | {"stream": True}, seconds=None) as content,
+            parse_sse().stream(content.iter_any()) as frames,
+            aclosing(_events(frames)) as events,
+            aclosing(self._read(events, len(prompt))) as items,
+        ):
+            async for item in items:
+                yield item
+
+    async def check_health(self) -> None:
+        """See `Engine.check_health`."""
+        async with self._server.open("/health"):
+            pass
+
+    def _model_defaults(self) -> Json:
+        """The model's generation_config.json, which these servers do not apply to token ids."""
+        if not (name := getattr(self.tokenizer, "name_or_path", "")):
+            return {}
+        try:
+            config = require("transformers", "serve").GenerationConfig.from_pretrained(name)
+        except OSError:  # the model has none
+            return {}
+        return {k: v for k, v in config.to_diff_dict().items() if k in _MODEL_DEFAULTS}
+
+
+async def _events(frames: AsyncIterator[Any]) -> AsyncGenerator[Json, None]:
+    async for frame in frames:
+        if (data := frame.data) and data != "[DONE]":
+            if "error" in (payload := decode(data)):
+                raise _failure(payload, 500)
+            yield payload
+    raise StreamError("The upstream's stream ended before the answer did.", status=502)
+
+
+def _failure(payload: Any, status: int) -> StreamError:
+    """Only a request's own fault is told in the upstream's words."""
+    error = isinstance(payload, dict) and payload.get("error")
+    if not isinstance(error, dict):
+        error = {"message": error}
+    status = error["code"] if isinstance(error.get("code"), int) else status
+    if status in (400, 422):
+        return StreamError(f"The upstream refused the request: {error.get('message')}", status=400)
+    busy = status in (429, 503)
+    return StreamError(f"The upstream failed with status {status}.", status=503 if busy else 502)
+
+
+class _VLLM(_Upstream[Tokens]):
+    path = "/v1/completions"
+
+    async def render(self, messages: list[Json], **options: Any) -> list[int]:
+        own = ("tools", "add_generation_prompt", "continue_final_message")
+        body = {name: options.pop(name) for name in own if name in options}
+        body |= {"model": self.model, "messages": messages, "chat_template_kwargs": options}
+        return list(await self._server.json("/tokenize", "tokens", body=body))
+
+    def _model_defaults(self) -> Json:
+        return {}  # vLLM applies them, as its operator has set them
+
+    def _body(self, prompt: list[int], parameters: Json, tag: str | None) -> Json:
+        return {
+            **parameters,
+            "model": self.model,
+            "prompt": prompt,
+            "return_token_ids": True,
+            "stream_options": {"include_usage": True},
+            "structured_outputs": tag and {"structural_tag": tag},
+        }
+
+    async def _read(
+        self, events: AsyncIterator[Json], prompt_tokens: int
+    ) -> AsyncGenerator[Tokens, None]:
+        event, reason = await anext(events), None
+        yield Start(prompt_tokens)
+        while event["choices"]:
+            choice = event["choices"][0]
+            reason = choice.get("finish_reason")
+            if ids := without_stop_token(choice.get("token_ids") or (), reason):
+                yield ids
+            event = await anext(events)
+        usage = event["usage"]
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+        yield finish_for(reason, Usage(prompt_tokens, usage["completion_tokens"], cached))
+
+
+class _SGLang(_Upstream[Tokens]):
+    path = "/generate"
+    renamed: ClassVar = {"max_tokens": "max_new_tokens", "seed": "sampling_seed"}
+
+    def _body(self, prompt: list[int], parameters: Json, tag: str | None) -> Json:
+        if parameters.get("top_k") == 0:
+            parameters["top_k"] = -1  # its only way to say "all"
+        return {"input_ids": prompt, "sampling_params": {**parameters, "structural_tag": tag}}
+
+    async def _read(
+        self, events: AsyncIterator[Json], prompt_tokens: int
+    ) -> AsyncGenerator[Tokens, None]:
+        start, count = None, 0
+        async for event in events:
+            meta = event["meta_info"]
+            ending = meta["finish_reason"] or {}
+            if (reason := ending.get("type")) == "abort":
+                raise _failure({"error": ending}, ending.get("status_code") or 503)
+            if start is None:
+                yield (start := Start(prompt_tokens, meta.get("cached_tokens", 0)))
+            # The ids are cumulative or not, by a server flag; the new ones are last either way.
+            new, count = meta["completion_tokens"] - count, meta["completion_tokens"]
+            if new and (ids := without_stop_token(event["output_ids"][-new:], reason)):
+                yield ids
+            if reason:
+                yield finish_for(reason, Usage(prompt_tokens, count, start.cached_tokens))
+                return
+
+
+class _LlamaCpp(_Upstream[Chunk]):
+    """Its stream lacks the ids that end inside a character, so this engine gives text."""
+
+    path = "/completion"
+    renamed: ClassVar = {"max_tokens": "n_predict", "repetition_penalty": "repeat_penalty"}
+    gives_text = True
+    takes_structural_tag = False
+
+    def __init__(self, server: _Server, tokenizer: Any, card: Json) -> None:
+        super().__init__(server, tokenizer, card)
+        self._controls = {id: Control(text) for id, text in special_tokens(tokenizer).items()}
+        self._spellings = frozenset(map(str, self._controls.values()))
+
+    def _body(self, prompt: list[int], parameters: Json, tag: str | None) -> Json:
+        if tag:
+            raise StreamError("llama.cpp cannot follow a structural tag.", status=400)
+        return {**parameters, "prompt": prompt, "return_tokens": True}
+
+    async def _read(
+        self, events: AsyncIterator[Json], prompt_tokens: int
+    ) -> AsyncGenerator[Chunk, None]:
+        event = await anext(events)
+        yield Start(prompt_tokens)
+        yield (decoding := Decoding(self._spellings))
+        while not event["stop"]:
+            decoding.tokens = event["tokens_predicted"]
+            # A control token has no content, and only the next event tells if it ended the turn.
+            control = self._controls.get(event["tokens"][-1]) if event["tokens"] else None
+            if text := event["content"].removesuffix(control or ""):
+                yield text
+            event = await anext(events)
+            if control and event.get("stop_type") != "eos":
+                yield control
+        cached = event["timings"].get("cache_n", 0)
+        reason = "stop" if event["stop_type"] in ("eos", "word") else "length"
+        yield finish_for(reason, Usage(prompt_tokens, event["tokens_predicted"], cached))
+
+
+async def connect(url: str, tokenizer: Any, *, api_key: str | None = None) -> Engine[Any]:
+    """The engine for the vLLM, SGLang or llama.cpp server at `url`. It needs asyncio.
+
+    The server says which it is, its model's name and its context length. `tokenizer` must be that
+    model's.
+    """
+    headers = {"content-type": "application/json"}
+    if api_key:
+        headers["authorization"] = f"Bearer {api_key}"
+    server = _Server(url.rstrip("/").removesuffix("/v1"), headers)
+    try:
+        card = await server.json("/v1/models", "data", 0)
+        if (owner := card.get("owned_by")) == "llamacpp":
+            context = await server.json("/props", "default_generation_settings", "n_ctx")
+            card["max_model_len"] = context
+    except StreamError as error:
+        raise UsageError(
+            f"{error} Check that it is running, that its URL is like http://127.0.0.1:8000, "
+            "and any key that it needs."
+        ) from None
+    kinds: dict[str, type[_Upstream[Any]]] = {"sglang": _SGLang, "llamacpp": _LlamaCpp}
+    return kinds.get(owner, _VLLM)(server, tokenizer, card)
