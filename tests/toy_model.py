@@ -1,6 +1,14 @@
 """A small tokenizer and chat template, so that tests of engines and servers download nothing."""
 
+from contextlib import aclosing, asynccontextmanager
+from functools import cache
+
+import httpx2
+from serving import listening
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from streamkit.engines import Replay
+from streamkit.server.app import create_app
 
 TEMPLATE = """\
 {% if tools %}<|im_start|>tools
@@ -50,6 +58,46 @@ def for_chat(backend=None, template=TEMPLATE):
     return PreTrainedTokenizerFast(
         tokenizer_object=backend or byte_level(), chat_template=template, eos_token="<|im_end|>"
     )
+
+
+shared_tokenizer = cache(for_chat)
+
+
+class Model(Replay):
+    """Says its turns, and keeps what it was asked."""
+
+    def __init__(self, *turns, tokenizer=None, **options):
+        super().__init__(tokenizer or shared_tokenizer(), *turns, **options)
+        self.prompts, self.samplings, self.running = [], [], 0
+
+    @property
+    def prompt(self):
+        return self.tokenizer.decode(self.prompts[-1])
+
+    async def generate(self, prompt, sampling):
+        self.prompts.append(prompt)
+        self.samplings.append(sampling)
+        self.running += 1
+        try:
+            async with aclosing(self.items(prompt, sampling)) as items:
+                async for item in items:
+                    yield item
+        finally:
+            self.running -= 1
+
+    def items(self, prompt, sampling):
+        return super().generate(prompt, sampling)
+
+
+@asynccontextmanager
+async def client_of(engine, **options):
+    """An HTTP client of a server on `engine`, with the server's `url`."""
+    async with (
+        listening(create_app(engine, **options)) as url,
+        httpx2.AsyncClient(base_url=url, timeout=30, verify=False) as client,
+    ):
+        client.url = url
+        yield client
 
 
 def _trained(tokenizer, alphabet):

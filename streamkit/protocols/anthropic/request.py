@@ -1,0 +1,118 @@
+"""Reads a Messages request."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from streamkit.protocols.conversation import Conversation, Effort, Entry, PastCall
+from streamkit.protocols.frames import Json
+from streamkit.protocols.request import (
+    Content,
+    Model,
+    Name,
+    OutputFormat,
+    Part,
+    Request,
+    TokenLimit,
+    function_tool,
+    text_of,
+    tool_choice,
+)
+
+# Claude Code's first system block differs between requests, which would defeat prefix caching.
+_BILLING_HEADER = "x-anthropic-billing-header:"
+_ASSISTANTS_OWN = ("thinking", "redacted_thinking", "tool_use")
+
+
+class _Block(Part):
+    thinking: str = ""
+    id: str = ""
+    name: str = ""
+    input: Json = {}
+    tool_use_id: str = ""
+    content: Content[Part] = []
+
+
+class _Message(Model):
+    role: Literal["user", "assistant", "system"]
+    content: Content[_Block]
+
+    def entries(self, place: str) -> Iterator[Entry]:
+        blocks = self.content
+        if self.role == "assistant":
+            yield Entry(
+                "assistant",
+                text_of((b for b in blocks if b.type not in _ASSISTANTS_OWN), place, ""),
+                "".join(b.thinking for b in blocks),
+                tuple(PastCall(b.id, b.name, b.input) for b in blocks if b.type == "tool_use"),
+            )
+            return
+        for block in blocks:
+            if block.type == "tool_result":
+                yield Entry("tool", text_of(block.content, place), call_id=block.tool_use_id)
+        if rest := [block for block in blocks if block.type != "tool_result"]:
+            yield Entry(self.role, text_of(rest, place))
+
+
+class _Tool(Model):
+    name: Name | None = None
+    type: str = "custom"
+    description: str = ""
+    input_schema: Json = {}
+
+
+class _ToolChoice(Model):
+    type: Literal["auto", "none", "any", "tool"] = "auto"
+    name: str = ""
+    disable_parallel_tool_use: bool = False
+
+
+class _Thinking(Model):
+    type: Literal["enabled", "disabled", "adaptive"] = "adaptive"
+
+
+class _OutputConfig(Model):
+    effort: Effort | None = None
+    format: OutputFormat | None = None
+
+
+class MessagesRequest(Request):
+    """The body of /v1/messages, and of its count_tokens."""
+
+    messages: list[_Message]
+    system: Content[Part] = []
+    max_tokens: TokenLimit | None = None
+    stop_sequences: list[str] = []
+    tools: list[_Tool] = []
+    tool_choice: _ToolChoice = _ToolChoice()
+    thinking: _Thinking | None = None
+    output_config: _OutputConfig = _OutputConfig()
+    output_format: OutputFormat = OutputFormat()
+    mcp_servers: Any = None
+    container: Any = None
+
+    def conversation(self) -> Conversation:
+        """See `Request.conversation`."""
+        self._refuse("mcp_servers", "container")
+        system = [part for part in self.system if not part.text.startswith(_BILLING_HEADER)]
+        history = [Entry("system", text_of(system, "system"))] if system else []
+        for at, message in enumerate(self.messages):
+            history += message.entries(f"messages.{at}")
+        last = history[-1] if history else Entry("user")
+        choice = self.tool_choice
+        mode = "required" if choice.type == "any" else choice.type
+        return self._conversation(
+            self.max_tokens,
+            history=history,
+            prefilled=last.role == "assistant" and not last.calls,
+            # The others are Anthropic's own, for which a local model has no schema.
+            tools=[
+                function_tool(tool.name, tool.description, tool.input_schema)
+                for tool in self.tools
+                if tool.name and (tool.type == "custom" or tool.input_schema)
+            ],
+            **tool_choice(mode, choice.name, not choice.disable_parallel_tool_use),
+            schema=(self.output_config.format or self.output_format).required_schema(),
+            thinking=self.thinking and self.thinking.type != "disabled",
+            effort=self.output_config.effort,
+            stop=self.stop_sequences,
+        )

@@ -1,0 +1,117 @@
+"""A conversation's prompt, in which only the chat template can write a special token."""
+
+import re
+import secrets
+from collections.abc import Iterable
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from anyio.to_thread import run_sync
+from msgspec import Struct
+
+from streamkit.engines.base import Engine, special_tokens
+from streamkit.errors import UsageError
+from streamkit.formats import Format
+from streamkit.protocols.conversation import Conversation
+from streamkit.protocols.request import invalid
+from streamkit.server.history import Dialect, learn
+
+# Stands inside each special token that a request spells. No template filter alters digits.
+_BREAK = f"9{secrets.randbelow(10**18):018}0"
+_USUAL_TOKEN_LENGTH = 8  # generously
+
+
+class Prompt(Struct, frozen=True):
+    """`text` is for reading the start state, and `ids` for the engine."""
+
+    text: str
+    ids: list[int]
+
+
+class Prompter:
+    """Renders with `chat_template`, else the tokenizer's, else the engine's own renderer."""
+
+    def __init__(self, engine: Engine[Any], format: Format, chat_template: str | None) -> None:
+        self._engine = engine
+        self._tokenizer = tokenizer = engine.tokenizer
+        if not hasattr(tokenizer, "apply_chat_template"):
+            raise UsageError("A server's engine needs a transformers tokenizer, for its template.")
+        specials = {id: text for id, text in special_tokens(tokenizer).items() if len(text) > 1}
+        self._spelling = _after_first_character(specials.values())
+        self._wedge = max(specials.items(), key=lambda item: len(item[1]), default=(-1, ""))
+        self._apply = partial(
+            tokenizer.apply_chat_template, chat_template=chat_template, tokenize=False
+        )
+        self._template = chat_template or tokenizer.chat_template
+        self.dialect = Dialect(format, string_arguments=True)
+        if self._template:
+            self.dialect = learn(self._apply, str(self._template), format)
+            try:
+                self._apply([{"role": "user", "content": "Hello."}], add_generation_prompt=True)
+            except Exception as error:
+                raise UsageError(f"The chat template cannot render a greeting: {error}") from None
+
+    async def prompt(self, conversation: Conversation, must_fit: bool = True) -> Prompt:
+        """The work is done in threads, so that a long prompt stalls no stream."""
+        if self._template:
+            return await run_sync(lambda: self._encode(self._render(conversation), must_fit))
+        messages, options = await run_sync(self._arguments, conversation)
+        ids = await self._engine.render(messages, **options)
+        text = await run_sync(partial(self._tokenizer.decode, ids, skip_special_tokens=False))
+        return await run_sync(self._encode, text, must_fit) if _BREAK in text else Prompt(text, ids)
+
+    def _arguments(self, conversation: Conversation) -> Any:
+        return self._broken(self.dialect.arguments(conversation))
+
+    def _render(self, conversation: Conversation) -> str:
+        messages, options = self._arguments(conversation)
+        try:
+            text: str = self._apply(messages, **options)
+        except Exception as error:  # its message may quote the prompt, so it is not for the log
+            cause = str(error).replace(_BREAK, "")[:300]
+            raise invalid(f"The model's chat template refuses this request: {cause}") from None
+        return text
+
+    def _broken(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._spelling.sub(rf"\g<0>{_BREAK}", value)
+        if isinstance(value, dict):
+            return {self._broken(key): self._broken(inner) for key, inner in value.items()}
+        return list(map(self._broken, value)) if isinstance(value, list | tuple) else value
+
+    def _encode(self, text: str, must_fit: bool) -> Prompt:
+        enough = _USUAL_TOKEN_LENGTH * (self._engine.context_length or len(text))
+        if must_fit and len(text) > 2 * enough:  # refuse a huge prompt on the strength of its start
+            count = len(self._ids(text[:enough]))
+            if count >= (self._engine.context_length or 0):
+                self._engine.room_after(range(count * len(text) // enough))
+        ids = self._ids(text)
+        if must_fit:
+            self._engine.room_after(ids)
+        return Prompt(text, ids)
+
+    def _ids(self, text: str) -> list[int]:
+        """No token spans a special token, so one is wedged into each break and then taken out."""
+        wedge_id, wedge = self._wedge
+        pieces = text.split(_BREAK)
+        encoded = self._tokenizer(wedge.join(pieces), add_special_tokens=False, verbose=False)
+        ids: list[int] = encoded["input_ids"]
+        if len(pieces) == 1:
+            return ids
+        is_real = (real for piece in pieces for real in [True] * piece.count(wedge) + [False])
+        return [id for id in ids if id != wedge_id or next(is_real)]
+
+
+def _after_first_character(words: Iterable[str]) -> re.Pattern[str]:
+    """Matches the first character of any of `words`."""
+    branches = [f"{first}(?={rest})" for first, rest in _branches(list(words))]
+    return re.compile("|".join(branches) or "(?!)")
+
+
+def _branches(words: list[str]) -> Iterable[tuple[str, str]]:
+    """The words as a trie, because a vocabulary may have thousands that begin alike."""
+    for first, alike in groupby(sorted(words), lambda word: word[0]):
+        rests = [word[1:] for word in alike]
+        inner = "|".join(map("".join, _branches(rests))) if all(rests) else ""
+        yield re.escape(first), f"(?:{inner})"
