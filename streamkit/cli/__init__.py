@@ -8,7 +8,7 @@ import click
 from streamkit.errors import StreamError, UsageError
 
 # A command is the function of the same name in the module of the same name.
-COMMANDS = ["check", "demo", "formats", "parse", "proxy", "sanitize", "serve"]
+COMMANDS = ["check", "demo", "formats", "parse", "proxy", "sanitize", "serve", "trace"]
 
 
 class _Commands(click.Group):
