@@ -6,7 +6,7 @@ from operator import index
 from typing import Any
 
 from streamkit.events import Chunk, Decoding, Finish, Start, Tokens
-from streamkit.machine import Machine, misfit
+from streamkit.machine import NO_STOPS, Machine, misfit
 from streamkit.pipeline import Pipeline, machine_stage
 from streamkit.vocabulary import Vocabulary, vocabulary_of
 
@@ -21,23 +21,25 @@ class _Decoder(Machine[Tokens, Chunk]):
         self._decoding = Decoding(words.controls)
         self._first = not continues
         self._pending = b""
-        # Empty while a token needs more than a look-up: at the start, and inside a character.
-        self._texts = _NOTHING
+        self._texts = _NOTHING  # empty while there is no lane, so that no token finds one
+        self._stops = NO_STOPS
+        self._write: Callable[[str], bool | None] = emit
 
     def feed(self, item: Any) -> None:
         if type(item) is not list:
             if isinstance(item, Start | Finish):
                 self.cut()
+                self._texts = _NOTHING
                 self.emit(item)
                 return
             item = _as_ids(item)
-        decoding = self._decoding
         for token in item:
-            decoding.tokens += 1
-            if text := self._texts.get(token):
-                self.emit(text)
-            else:
+            self._decoding.tokens += 1
+            text = self._texts.get(token)
+            if type(text) is not str or not self._stops.isdisjoint(text):
                 self._decode(token)
+            elif self._write(text):
+                self._find_lane()
 
     def cut(self) -> None:
         if self._pending:
@@ -50,19 +52,27 @@ class _Decoder(Machine[Tokens, Chunk]):
         return self._pending.decode("ascii", "backslashreplace")
 
     def _decode(self, token: int) -> None:
-        if type(token) is not int:
-            (token,) = _as_ids([token])
         if self._decoding.tokens == 1:
             self.emit(self._decoding)
-        piece = self._vocabulary.piece(token, self._first)
-        self._first = False
+        piece: str | bytes | None = self._vocabulary.texts.get(token)
+        if piece is None or self._first:
+            piece = self._vocabulary.piece(_as_ids([token])[0], self._first)
+            self._first = False
         if isinstance(piece, bytes):
             self._add_bytes(piece)
         else:
-            self.cut()
+            if self._pending:
+                self.cut()
             if piece:
                 self.emit(piece)
-        self._texts = _NOTHING if self._pending else self._vocabulary.texts
+        self._find_lane()
+
+    def _find_lane(self) -> None:
+        if not self._pending and (lane := self.lane_after(str, NO_STOPS)):
+            self._stops, self._write = lane
+            self._texts = self._vocabulary.texts
+        else:
+            self._texts = _NOTHING
 
     def _add_bytes(self, fragment: bytes, final: bool = False) -> None:
         data = self._pending + fragment

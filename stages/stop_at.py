@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from streamkit.errors import StreamError
 from streamkit.events import BlockEnd, Control, Diagnostic, Event, Finish, Text
 from streamkit.lookahead import Lookahead
-from streamkit.machine import Done, Machine
+from streamkit.machine import NO_STOPS, Done, Lane, Machine
 from streamkit.pipeline import Pipeline, machine_stage
 
 MAX_STOP_CHARACTERS = 4096
@@ -16,16 +16,20 @@ class _Stopper(Machine[Event, Event]):
     def __init__(self, emit: Callable[[Event], None], strings: list[str]) -> None:
         self.emit = emit
         self._look = Lookahead(*strings)
-        self._cannot_begin = frozenset(string[0] for string in strings).isdisjoint
+        self._starts = frozenset(string[0] for string in strings)
 
     def feed(self, event: Event) -> None:
         if type(event) is Text:
-            if self._look.held or not self._cannot_begin(event.text):
+            if self._look.held or not self._starts.isdisjoint(event.text):
                 self._pass_on(self._look.feed(event.text))
                 return
         elif self._look.held and not isinstance(event, Control | Diagnostic):
             self.finish()
         self.emit(event)
+
+    def lane(self, kind: Callable[[str], Event]) -> Lane | None:
+        stops = self._starts if kind is Text else NO_STOPS
+        return None if self._look.held else self.lane_after(kind, stops)
 
     def finish(self) -> None:
         self._pass_on(self._look.flush())

@@ -1,7 +1,8 @@
 """Steps async stages by hand, so that `run` needs no event loop and disturbs none."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Generator, Iterable
-from typing import TypeVar
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from typing import Any, TypeVar
 
 from streamkit.errors import UsageError
 
@@ -23,16 +24,22 @@ async def as_async(items: Iterable[T]) -> AsyncGenerator[T, None]:
         yield item
 
 
-def step_through(name: str, items: AsyncIterator[T]) -> Generator[T, None, None]:
-    """Iterate over the output of the stage `name`, and close it afterwards."""
-    try:
-        while True:
-            yield _result(name, anext(items))
-    except StopAsyncIteration:
-        return
-    finally:
+def step_through(
+    name: str, stage: Callable[[Any], Any], source: Iterator[Any]
+) -> Generator[Any, None, None]:
+    """Iterate over what the stage `name` makes of `source`, and close both afterwards."""
+    with ExitStack() as stack:
+        if hasattr(source, "close"):
+            stack.callback(source.close)
+        output = stage(as_async(source))
+        if not isinstance(output, AsyncIterable):
+            raise needs_loop(name)
+        items = aiter(output)
         if hasattr(items, "aclose"):
-            _result(name, items.aclose())
+            stack.callback(lambda: _result(name, items.aclose()))
+        with suppress(StopAsyncIteration):
+            while True:
+                yield _result(name, anext(items))
 
 
 def _result(name: str, awaitable: Awaitable[T]) -> T:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from streamkit.errors import StageMismatchError, UsageError
@@ -9,9 +10,27 @@ from streamkit.errors import StageMismatchError, UsageError
 In = TypeVar("In")
 Out = TypeVar("Out")
 
+Lane: TypeAlias = tuple[frozenset[str], Callable[[str], bool | None]]
+"""A shortcut through machines that would only pass text on: `(stops, write)`.
+
+Writing text that has none of the characters `stops` does exactly what feeding it would, so a
+common token costs one test, however many stages there are. The lane closes when anything else is
+fed, or when `write` returns True.
+"""
+
+NO_STOPS: frozenset[str] = frozenset()
+
+
+@lru_cache(maxsize=1024)
+def union(left: frozenset[str], right: frozenset[str]) -> frozenset[str]:
+    """Stops come from a few fixed sets, and a look-up is quicker than a union."""
+    return left | right
+
 
 class Machine(Generic[In, Out]):
     """One run of a built-in stage. It does no I/O, and passes its output to `emit`."""
+
+    after: "Machine[Out, Any] | None" = None  # the machine that `emit` feeds, if it is one
 
     def __init__(self, emit: Callable[[Out], None]) -> None:
         self.emit = emit
@@ -29,6 +48,19 @@ class Machine(Generic[In, Out]):
     def fail(self, error: Exception) -> bool:
         """Write `error` into the output and return True, or leave it to a later stage."""
         return False
+
+    def lane(self, kind: Callable[[str], Any]) -> Lane | None:
+        """The lane for items made by `kind(text)`, or None if there is none just now."""
+        feed = self.feed
+        return NO_STOPS, lambda text: feed(kind(text))
+
+    def lane_after(self, kind: Callable[[str], Any], stops: frozenset[str]) -> Lane | None:
+        """The lane for emitting `kind(text)`, closed to `stops` as well."""
+        if self.after is None:
+            emit = self.emit
+            return stops, lambda text: emit(kind(text))
+        lane = self.after.lane(kind)
+        return lane and (union(lane[0], stops), lane[1])
 
     @property
     def held(self) -> str:
@@ -58,9 +90,12 @@ class Chain:
         self.output: deque[Any] = deque()
         self.machines: deque[Machine[Any, Any]] = deque()
         self.feed: Callable[[Any], None] = self.output.append
+        after = None
         for factory in reversed(factories):
-            self.machines.appendleft(factory(self.feed))
-            self.feed = self.machines[0].feed
+            machine = factory(self.feed)
+            machine.after, after = after, machine
+            self.machines.appendleft(machine)
+            self.feed = machine.feed
 
     def run(self, source: Iterator[Any]) -> Generator[Any, None, None]:
         feed, output = self.feed, self.output
@@ -77,6 +112,9 @@ class Chain:
                 ending = self._end()
         except Exception as error:
             ending = self._end(error, of_source=True)
+        finally:
+            if hasattr(source, "close"):
+                source.close()
         yield from ending
 
     async def stream(self, source: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:

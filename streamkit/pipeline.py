@@ -100,19 +100,14 @@ class Pipeline(Generic[In, Out]):
 
     def run(self, source: Iterable[In]) -> Generator[Out, None, None]:
         """Run on `source` lazily, with no event loop. No stage may wait for anything."""
-        with ExitStack() as stack:
-            items: Iterator[Any] = iter(source)
-            for part in self._parts():
-                if hasattr(items, "close"):
-                    stack.callback(items.close)
-                if isinstance(part, Chain):
-                    items = part.run(items)
-                    continue
-                output = part.start(as_async(items))
-                if not isinstance(output, AsyncIterable):
-                    raise needs_loop(part.name)
-                items = step_through(part.name, aiter(output))
-            yield from items
+        items: Any = iter(source)
+        for part in self._parts():
+            if isinstance(part, Chain):
+                items = part.run(items)
+            else:
+                items = step_through(part.name, part.start, items)
+        output: Generator[Out, None, None] = items
+        return output
 
     async def _generate(self, source: AsyncIterable[In]) -> AsyncGenerator[Out, None]:
         from streamkit.hosting import hosted  # it loads asyncio, which `run` does without

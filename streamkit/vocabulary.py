@@ -68,7 +68,8 @@ class Vocabulary:
             )
         text = self._decode(self._anchor, token)[self._anchor_length :]
         if "\ufffd" not in text or "\ufffd" in spelling:
-            self.texts[token] = text
+            if text:
+                self.texts[token] = text
             return text
         if fallback := _FALLBACK_BYTE.fullmatch(spelling):
             self.byte_fallback = True

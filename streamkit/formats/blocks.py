@@ -1,12 +1,16 @@
 """Splits a turn that is a sequence of blocks, each with a header."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 from streamkit.events import BlockStart, Diagnostic, Text
 from streamkit.formats.definition import Blocks, Route
 from streamkit.formats.reader import Reading
 from streamkit.formats.splitter import Splitter
 from streamkit.formats.templates import Watch, each, head, unwrap
+from streamkit.jsonscan import STRING_BREAKS
+from streamkit.machine import Lane, union
 
 _SPELLED_TOKEN = re.compile(r"<\|\w+\|>")
 _INVOCATION = Diagnostic("free_text_invocation", "A free-text tool invocation is shown as text.")
@@ -23,6 +27,11 @@ class BlockSplitter(Splitter):
     @property
     def held(self) -> str:
         return unwrap(self._header + self.buffer)
+
+    def lane(self, kind: Callable[[str], Any]) -> Lane | None:
+        if self.stops is not None and self.sink == self._pass_json and not self._escaped:
+            return self.lane_after(Text, union(self.stops, STRING_BREAKS))
+        return super().lane(kind)
 
     def read_turn(self) -> Reading[None]:
         assert isinstance(self.format.layout, Blocks)
@@ -101,7 +110,8 @@ class BlockSplitter(Splitter):
     def _read_to(self, watch: Watch, is_call: bool = False) -> Reading[None]:
         is_json = is_call and self.blocks.json_calls
         self._in_string = self._escaped = False
-        sink = self._pass_json if is_json else self.say
+        sink = self.say if self.kind == "reasoning" else self.pass_text
+        sink = self._pass_json if is_json else sink
         on_token = self.say_token if self.kind == "reasoning" else self.pass_token
         while found := (yield from self.until(watch, sink, on_token)):
             # A call's stop token also ends its block, in a transcript that goes on after it.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from json.encoder import encode_basestring as quote
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from streamkit.errors import MalformedCallError
@@ -28,7 +29,7 @@ from streamkit.formats.prose import ProseReader
 from streamkit.formats.reader import Found, Gathered, Reading, Sink
 from streamkit.formats.templates import TOKEN, Watch, each, unwrap
 from streamkit.jsonscan import STRING_BREAKS, JsonScanner, escape
-from streamkit.machine import misfit
+from streamkit.machine import NO_STOPS, Lane, misfit
 
 if TYPE_CHECKING:
     from streamkit.turn import Turn
@@ -55,7 +56,7 @@ class Detector(ProseReader):
         kind = type(event)
         if kind is Text:
             text = event.text
-            if not self.is_plain(text):
+            if self.stops is None or not self.stops.isdisjoint(text):
                 if self.grammar is None:
                     self._begin_block(None)
                 self.read(text)
@@ -67,6 +68,20 @@ class Detector(ProseReader):
             self.read_control(event)
         else:
             self._handle(event)
+
+    def lane(self, kind: Callable[[str], Any]) -> Lane | None:
+        if kind is not Text:
+            return self.lane_after(kind, NO_STOPS)
+        if self.stops is None:
+            return (NO_STOPS, self.read) if self.grammar else None
+        if self.sink == self.argue:
+            return self.lane_after(Arguments, self.stops)
+        if self.sink == self.say:
+            return self.prose_lane()
+        if self.sink == self.argue_string and (lane := self.lane_after(Arguments, self.stops)):
+            stops, write = lane
+            return stops, lambda text: write(quote(text)[1:-1])
+        return None
 
     def finish(self) -> None:
         self._end_block(cut=False)
@@ -298,7 +313,7 @@ class Detector(ProseReader):
             if self.ended:
                 raise Unfinished
             if scanner.in_string and not scanner.held:
-                self.is_plain, self.sink = STRING_BREAKS.isdisjoint, sink
+                self.stops, self.sink = STRING_BREAKS, sink
             yield
 
     def _abandon_call(self) -> None:

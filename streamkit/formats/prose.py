@@ -10,10 +10,12 @@ from streamkit.events import BlockEnd, BlockKind, BlockStart, Control, Event, Re
 from streamkit.formats.openers import Opener
 from streamkit.formats.reader import Found, Reader, Reading
 from streamkit.formats.templates import TOKEN, Watch
+from streamkit.machine import Lane, union
 
 if TYPE_CHECKING:
     from streamkit.turn import Turn
 
+_MARKDOWN = frozenset("`\n")
 _WORD = re.compile(r"[\w.:-]*")
 _FIRST = re.compile(f"\n*(?:{TOKEN.pattern}|.)", re.DOTALL)
 _STARTS = {kind: BlockStart(kind) for kind in ("reasoning", "text")}
@@ -62,6 +64,12 @@ class ProseReader(Reader):
         else:
             self.last = text
         self.emit(self.delta(text))
+
+    def prose_lane(self) -> Lane | None:
+        """The lane for `say`, open to text that cannot change what counts as quoted."""
+        if self.stops is None or not self.is_open or self.last[-1] in _MARKDOWN:
+            return None
+        return self.lane_after(self.delta, union(self.stops, _MARKDOWN))
 
     def shows(self, token: str) -> bool:
         """A control token never shows, unless it is a marker of ours that the model quoted."""

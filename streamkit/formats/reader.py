@@ -24,7 +24,6 @@ Sink: TypeAlias = Callable[[str], None]
 MAX_GATHERED = 16 * 1024 * 1024
 NO_CONTROLS: frozenset[str] = frozenset()
 
-_only_if_empty = "".__eq__
 
 
 class Found(Struct, gc=False):
@@ -64,23 +63,28 @@ class Reader(Machine[Any, Event]):
         self.buffer = ""
         self.ended = self.was_cut = False
         self.grammar: Reading[None] | None = None
-        self.is_plain: Callable[[str], bool] = _only_if_empty
+        self.stops: frozenset[str] | None = None  # if set, text without them is plain
         self.sink: Sink = self.unread
         self.ambiguous: Container[str] = ()
 
     # Driving the grammar.
 
-    def read(self, text: str) -> None:
-        """Take text that is not plain."""
+    def read(self, text: str) -> bool:
+        """Take text that is not plain, and return whether the grammar went on."""
         if len(text) > SLICE:
             for start in range(0, len(text), SLICE):
                 self.read(text[start : start + SLICE])
-            return
-        self.buffer += text
-        self.is_plain = _only_if_empty
-        if self.buffer not in self.ambiguous:
-            self.ambiguous = ()
-            next(self.grammar, None)  # type: ignore[arg-type]
+            return True
+        self.buffer = buffer = self.buffer + text
+        if buffer in self.ambiguous:
+            self.stops = None
+            return False
+        self._resume()
+        return True
+
+    def _resume(self) -> None:
+        self.stops, self.ambiguous = None, ()
+        next(self.grammar, None)  # type: ignore[arg-type]
 
     def read_control(self, token: str) -> None:
         self.read(TOKEN_START + token + TOKEN_END)
@@ -88,10 +92,8 @@ class Reader(Machine[Any, Event]):
     def end(self, cut: bool) -> None:
         """No more text is coming, so the grammar runs to its end."""
         self.ended, self.was_cut = True, cut
-        self.read("")
-        if self.ambiguous:
-            next(self.grammar, None)  # type: ignore[arg-type]
-        self.grammar, self.ambiguous = None, ()
+        self._resume()
+        self.grammar = None
 
     # What grammars are made of.
 
@@ -116,7 +118,7 @@ class Reader(Machine[Any, Event]):
                 if self.buffer:
                     markers.remember(self.buffer)
                 else:
-                    self.is_plain = markers.cannot_begin
+                    self.stops = markers.starts
                 yield
             elif match.re is TOKEN:
                 self.buffer = self.buffer[len(match[0]) :]

@@ -10,7 +10,7 @@ from streamkit.events import Control, Decoding, Event, Finish, ReasoningEnd, Sta
 from streamkit.formats.prose import ProseReader
 from streamkit.formats.reader import Found, Reading, Sink
 from streamkit.formats.templates import unwrap
-from streamkit.machine import misfit
+from streamkit.machine import Lane, misfit
 
 if TYPE_CHECKING:
     from streamkit.turn import Turn
@@ -31,7 +31,7 @@ class Splitter(ProseReader):
 
     def feed(self, item: Any) -> None:
         if type(item) is str:
-            if not self.is_plain(item):
+            if self.stops is None or not self.stops.isdisjoint(item):
                 self.read(item)
             elif item:
                 self.sink(item)
@@ -49,6 +49,13 @@ class Splitter(ProseReader):
             self.feed(str(item))
         else:
             raise misfit("split_reasoning", item, "Give it text, or put decode(tokenizer) first.")
+
+    def lane(self, kind: Callable[[str], Any]) -> Lane | None:
+        if self.stops is None or not self.is_open:
+            return None
+        if self.sink == self.pass_text:
+            return self.lane_after(Text, self.stops)
+        return self.prose_lane() if self.sink == self.say else None
 
     def finish(self) -> None:
         if not self.ended:

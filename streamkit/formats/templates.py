@@ -99,7 +99,7 @@ class BoundWatch(Markers):
         labels = [*(label for label, _ in entries), None]
         self.labels = dict(reversed(list(zip(self.patterns, labels, strict=True))))
         characters = set("~ \t\r\n\\").union(*(template for _, template in entries))
-        self.cannot_begin = frozenset(filter(self.could_begin, characters)).isdisjoint
+        self.starts = frozenset(filter(self.could_begin, characters))
         # Markup comes in the same few spellings, so a look-up can replace most searches.
         self.ambiguous: set[str] = set()
 

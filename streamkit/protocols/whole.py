@@ -19,12 +19,6 @@ def whole_writer(writer: type[Writer]) -> Callable[[Callable[[Body], None], Opti
             super().__init__(lambda frame: None, options)
             self.respond = emit
 
-        def feed(self, event: Any) -> None:
-            if type(event) is self.flowing:
-                self.write_delta(event.text)
-            else:
-                super().feed(event)
-
         def write_delta(self, text: str) -> None:
             self.block.pieces.append(text)
 

@@ -26,7 +26,7 @@ from streamkit.events import (
     Text,
     Usage,
 )
-from streamkit.machine import Machine, misfit
+from streamkit.machine import NO_STOPS, Lane, Machine, misfit
 from streamkit.protocols.frames import Body, DeltaFrame, Frame, Json, Refusal, to_json
 
 log = logging.getLogger("streamkit")
@@ -159,10 +159,13 @@ class Writer(Machine[Event, Frame]):
         return Body(error.status, to_json(cls.error_body(error)))
 
     def feed(self, event: Any) -> None:
-        if type(event) is self.flowing and (text := event.text):
-            self.emit(DeltaFrame(to_json(text).join(self.mold), self.mold, text))
+        if type(event) is self.flowing and event.text:
+            self.write_delta(event.text)
         elif not self.ended:
             self._handle(event)
+
+    def lane(self, kind: Callable[[str], Any]) -> Lane | None:
+        return (NO_STOPS, self.write_delta) if kind is self.flowing else None
 
     def finish(self) -> None:
         self.feed(Finish())

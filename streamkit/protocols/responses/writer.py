@@ -57,12 +57,6 @@ class ResponsesWriter(Writer):
         self._pieces: list[str] = []
         self._custom_arguments: list[str] = []
 
-    def feed(self, event: Any) -> None:
-        if type(event) is self.flowing and event.text:
-            self.write_delta(event.text)
-        elif not self.ended:
-            self._handle(event)
-
     def write_delta(self, text: str) -> None:
         self._pieces.append(text)
         self._sequence = sequence = self._sequence + 1
