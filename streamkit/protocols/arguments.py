@@ -122,7 +122,7 @@ class CallArguments:
 
     def _opening(self, text: str) -> str:
         if text.lstrip(_JSON_SPACE).startswith("{"):
-            return text
+            return text[2:] if text.startswith("{}{") else text
         if text.strip() in ("null", '""', "[]"):
             return ""
         inner = as_str((parse_object(f'{{"quoted":{text}}}') or {}).get("quoted"))

@@ -4,7 +4,11 @@ import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
+
+from msgspec import DecodeError
+from msgspec.json import Decoder
 
 from streamkit.errors import StreamError
 from streamkit.protocols.frames import Frame, Json, fields
@@ -12,8 +16,11 @@ from streamkit.protocols.frames import Frame, Json, fields
 END_MARKER = "[DONE]"
 
 _LENIENT = json.JSONDecoder(strict=False)  # takes raw control characters inside strings
+_EVENT_LINE = re.compile(rb"event: ([\w.]{1,80})\n")
 _SPACE = re.compile(r"\s*")
 _WHOLE_FRAME = re.compile(rb"[\r\n](?:\r|(?<=\n)\n|\r\n)\Z")
+_decode_object = Decoder(dict).decode
+_CR = ord("\r")
 _FIELDS = ("event", "data", "", "id", "retry")
 
 
@@ -78,6 +85,29 @@ def error_in(payload: Json) -> StreamError:
         status=status if 400 <= status < 600 else 500,
         code=as_str(details.get("code")) or None,
     )
+
+
+def read_plain(wire: bytes) -> tuple[str | None, Json] | None:
+    """The name and payload (empty for `[DONE]`) of a frame that is written in the usual way."""
+    if _CR in wire and _CR in (wire := wire.replace(b"\r\n", b"\n")):
+        return None
+    head, _, data = wire.partition(b"data: ")
+    if data.find(b"\n") != len(data) - 2 or data[-1:] != b"\n":
+        return None
+    try:
+        name = _event_name(head) if head else None
+        if data == b"[DONE]\n\n":
+            return name, {}
+        return (name, payload) if (payload := _decode_object(data)) else None
+    except (ValueError, DecodeError, RecursionError):
+        return None
+
+
+@lru_cache(maxsize=256)
+def _event_name(head: bytes) -> str:
+    if not (line := _EVENT_LINE.fullmatch(head)):
+        raise ValueError  # which keeps long or odd heads out of the cache
+    return line[1].decode()
 
 
 def salvage(wire: bytes, report: Callable[[str, str], None]) -> Iterator[tuple[str | None, Any]]:

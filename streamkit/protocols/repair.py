@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
-from msgspec import DecodeError, Struct
-from msgspec.json import Decoder
+from msgspec import Struct
 
 from streamkit.errors import StreamError, UsageError
 from streamkit.machine import Done, Machine, misfit
@@ -14,8 +13,10 @@ from streamkit.protocols.frames import DeltaFrame, Frame, Json
 from streamkit.protocols.payloads import (
     END_MARKER,
     Unmendable,
+    as_dict,
     as_str,
     as_text,
+    read_plain,
     salvage,
     write_frame,
 )
@@ -36,8 +37,6 @@ _ENDINGS: dict[Ending, str] = {
 }
 ENDINGS = {word: ending for ending, words in _ENDINGS.items() for word in words.split()}
 """What each stop reason means, whichever server's word it is."""
-
-_decode_object = Decoder(dict).decode
 
 
 class Repair(Struct, frozen=True):
@@ -65,7 +64,8 @@ class BreachError(UsageError):
 class Message(Struct, gc=False):
     """One event. `frame` is its original bytes, until something in it is changed.
 
-    `ahead` is what followed it, once `wait` has gathered that.
+    `ahead` is what followed it, once `wait` has gathered that, and `view` whatever its protocol
+    read from it.
     """
 
     kind: str
@@ -75,30 +75,33 @@ class Message(Struct, gc=False):
     position: int
     size: int
     ahead: "list[Message] | None" = None
+    view: Any = ()
+
+
+_NOTHING = Message(COMMENT, None, {}, None, 0, 0)
 
 
 class Repairer(Machine[Frame, Frame]):
     """Passes legal frames on as they are, and mends the others. A protocol supplies the rules."""
 
-    current = Message(COMMENT, None, {}, None, 0, 0)
-    over = False  # the stream's last event has been sent
-    mold: Any = None  # frames of this mold are legal, if `arguments` takes their text
-    arguments: CallArguments | None = None
-    position = 0
-    _held = 0
-    waiting: list[Message] | None = None
-    _logged: frozenset[str] = frozenset()
-
     def __init__(
         self, emit: Callable[[Frame], None], on_repair: Callable[[Repair], None] | None
     ) -> None:
         self.emit = emit
+        self.current = _NOTHING
+        self.position = 0
+        self.over = False  # the stream's last event has been sent
+        self.mold: Any = None  # frames of this mold are legal, if `arguments` takes their text
+        self.arguments: CallArguments | None = None
+        self._waiting: list[Message] | None = None
+        self._held = 0
         self._on_repair = on_repair
+        self._logged: tuple[str, ...] = ()
 
     # A protocol's part.
 
-    def classify(self, name: str | None, payload: Json) -> str:
-        """The kind of event that this is meant to be."""
+    def classify(self, message: Message) -> str:
+        """The kind of event that the current message is meant to be."""
         raise NotImplementedError
 
     def handle(self, message: Message) -> None:
@@ -133,17 +136,18 @@ class Repairer(Machine[Frame, Frame]):
     def read(self, frame: Frame) -> None:
         """Check a frame about which nothing is known."""
         self.mold = None
+        if not isinstance(frame, Frame):
+            raise misfit("sanitize", frame, "Put serialize or parse_sse before it.")
         try:
-            wire = frame.wire
-        except AttributeError:
-            raise misfit("sanitize", frame, "Put serialize or parse_sse before it.") from None
-        try:
-            if plain := _plain(wire):
-                name, payload = plain
-                kind = self.classify(name, payload) if payload else END_MARKER
-                self.take(Message(kind, name, payload, frame, self.position, len(wire)))
-            else:
+            if not (plain := read_plain(frame.wire)):
                 self._read_slowly(frame)
+                return
+            name, payload = plain
+            message = Message(END_MARKER, name, payload, frame, self.position, len(frame.wire))
+            self.current = message
+            if payload:
+                message.kind = self.classify(message)
+            (self.take if self._waiting else self.handle)(message)
         except Unmendable as error:
             self._give_up(error)
             raise Done(self) from None
@@ -167,13 +171,13 @@ class Repairer(Machine[Frame, Frame]):
 
     def take(self, message: Message) -> None:
         """Handle `message`, unless an earlier one is waiting to see what follows it."""
-        if self.waiting is None:
+        if self._waiting is None:
             self.current = message
             self.handle(message)
             return
-        self.waiting.append(message)
+        self._waiting.append(message)
         self.hold(message.size)
-        if self._until(message) or len(self.waiting) > MAX_LOOKAHEAD:
+        if self._until(message) or len(self._waiting) > MAX_LOOKAHEAD:
             self._stop_waiting()
 
     def wait(self, until: Callable[[Message], object]) -> bool:
@@ -183,7 +187,7 @@ class Repairer(Machine[Frame, Frame]):
         """
         if self.current.ahead is not None:
             return False
-        self.waiting, self._until = [self.current], until
+        self._waiting, self._until = [self.current], until
         return True
 
     def hold(self, size: int) -> None:
@@ -203,7 +207,7 @@ class Repairer(Machine[Frame, Frame]):
         if self._on_repair:
             self._on_repair(repair)
         if action not in self._logged:  # some faults are in every frame
-            self._logged |= {action}
+            self._logged += (action,)
             log.warning("Sanitized: %s", repair)
 
     def mend(self, rule: str, action: str) -> None:
@@ -225,9 +229,8 @@ class Repairer(Machine[Frame, Frame]):
 
     def object_at(self, target: Json, key: str, rule: str) -> Json:
         """The object under `key`, added if it is missing."""
-        if type(target.get(key)) is not dict:
-            self.put(target, key, {}, rule, f"added {key}")
-        found: Json = target[key]
+        if type(found := target.get(key)) is not dict:
+            self.put(target, key, found := {}, rule, f"added {key}")
         return found
 
     def fill_counts(self, usage: Json, keys: Iterable[str], rule: str) -> None:
@@ -281,19 +284,19 @@ class Repairer(Machine[Frame, Frame]):
 
         size = len(frame.wire)
         for name, payload in salvage(frame.wire, report):
-            if payload == END_MARKER:
-                self.take(Message(END_MARKER, name, {}, intact, self.position, size))
-            else:
-                kind = self.classify(name, payload)
-                self.take(Message(kind, name, payload, intact, self.position, size))
+            message = Message(END_MARKER, name, as_dict(payload), intact, self.position, size)
+            self.current = message
+            if payload != END_MARKER:
+                message.kind = self.classify(message)
+            self.take(message)
             intact, size = None, 0
         if intact:
             self.take(Message(COMMENT, None, {}, intact, self.position, size))
 
     def _stop_waiting(self) -> None:
-        assert self.waiting
-        first, *ahead = self.waiting
-        self.waiting, first.ahead = None, ahead
+        assert self._waiting
+        first, *ahead = self._waiting
+        self._waiting, first.ahead = None, ahead
         for message in ahead:
             self._held -= message.size
         self.take(first)
@@ -303,8 +306,8 @@ class Repairer(Machine[Frame, Frame]):
     def flush(self) -> None:
         """Stop holding anything back."""
         current = self.current
-        while self.waiting or self.release():
-            if self.waiting:
+        while self._waiting or self.release():
+            if self._waiting:
                 self._stop_waiting()
         self.current = current
 
@@ -316,7 +319,7 @@ class Repairer(Machine[Frame, Frame]):
     def _end_with(self, error: StreamError) -> None:
         with suppress(Unmendable):  # the first cause is the one to tell
             self.flush()
-        self.mold = self.waiting = None
+        self.mold = self._waiting = None
         if not self.over:
             self.over = True
             self.write_error(error)
@@ -335,20 +338,3 @@ def first_payload(writer: type[Writer], model: str = "unknown", id: str | None =
     frames: list[Frame] = []
     writer(frames.append, Options(model, id)).begin()
     return frames[0].json()
-
-
-def _plain(wire: bytes) -> tuple[str | None, Json] | None:
-    """The name and payload (empty for `[DONE]`) of a frame written in the usual way."""
-    name = None
-    lines = wire.splitlines()
-    try:
-        if len(lines) == 3 and lines[0].startswith(b"event: "):
-            name = lines.pop(0)[7:].decode()
-        data, blank = lines
-        if blank or not data.startswith(b"data: "):
-            return None
-        if data == b"data: [DONE]":
-            return name, {}
-        return (name, payload) if (payload := _decode_object(data[6:])) else None
-    except (ValueError, DecodeError, RecursionError):
-        return None

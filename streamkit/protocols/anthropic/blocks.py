@@ -99,10 +99,11 @@ class BlockRepairer(Repairer):
 
     def block_delta(self, message: Message) -> None:
         """Handle content_block_delta."""
-        delta = message.payload.get("delta")
-        kind = as_str(delta.get("type")) if type(delta) is dict else ""
+        delta = as_dict(message.payload.get("delta"))
+        kind = as_str(delta.get("type"))
         field, takers = _DELTAS.get(kind, ("", ()))
-        if not kind or (field and type(as_dict(delta).get(field)) is not _type_of(field)):
+        expected = dict if field == "citation" else str
+        if not kind or (field and type(delta.get(field)) is not expected):
             kind = self._mend_delta(message.payload)
             if not kind:
                 return
@@ -151,7 +152,7 @@ class BlockRepairer(Repairer):
 
     def close_blocks(self) -> None:
         """The content has ended."""
-        if self._block:
+        if self._deferred:
             self.flush()
         if self._block:
             self._close("closed a block that was left open")
@@ -299,10 +300,6 @@ class BlockRepairer(Repairer):
         self.hold(-sum(message.size for message in deferred))
         for message in deferred:
             self.take(message)
-
-
-def _type_of(field: str) -> type:
-    return dict if field == "citation" else str
 
 
 def _is_an_event(message: Message) -> bool:

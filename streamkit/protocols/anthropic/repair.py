@@ -17,9 +17,9 @@ from streamkit.protocols.payloads import (
 from streamkit.protocols.repair import COMMENT, Message, first_payload
 
 _CONTENT = ("content_block_start", "content_block_delta")
-_EVENTS = {*_CONTENT, "content_block_stop", "message_start", "message_delta", "message_stop"}
-_EVENTS |= {"ping", "error"}
-_UNTYPED = "untyped"
+_INSIDE = {*_CONTENT, "content_block_stop", "message_delta", "message_stop"}
+_EVENTS = {*_INSIDE, "message_start", "ping", "error"}
+_UNTYPED = "\n"  # which no event can be named
 _OTHER_REASONS = (
     "max_tokens",
     "model_context_window_exceeded",
@@ -39,9 +39,19 @@ class AnthropicRepairer(BlockRepairer):
     _output_tokens = 0
     _marked = False  # the last event was [DONE]
 
-    def classify(self, name: str | None, payload: Json) -> str:
+    def classify(self, message: Message) -> str:
+        name, payload = message.name, message.payload
+        if name and name == payload.get("type"):
+            return name
+        kind = self._guess(name, payload)
+        if kind != _UNTYPED:
+            self.mend("A1", "made the event's name and type agree")
+            message.name = payload["type"] = kind
+        return kind
+
+    def _guess(self, name: str | None, payload: Json) -> str:
         kind = payload.get("type")
-        if type(kind) is str and (kind in _EVENTS or (kind and name == kind)):
+        if type(kind) is str and kind in _EVENTS:
             return kind
         if name in _EVENTS:
             return name
@@ -57,14 +67,13 @@ class AnthropicRepairer(BlockRepairer):
 
     def handle(self, message: Message) -> None:
         kind = message.kind
-        if kind in (END_MARKER, _UNTYPED):
+        if kind in _INSIDE and self._started and not self.over:
+            self._marked = False
+            self._handle_inside(message)
+        elif kind in (END_MARKER, _UNTYPED):
             self.report("A1", "dropped a frame that is no event of this protocol")
             self._marked = kind == END_MARKER
-            return
-        if kind != COMMENT and not message.name == kind == message.payload.get("type"):
-            self.mend("A1", "made the event's name and type agree")
-            message.name = message.payload["type"] = kind
-        if kind in (COMMENT, "ping"):
+        elif kind in (COMMENT, "ping"):
             self.pass_in_order(message)
         elif self.over:
             self.report("A8", "dropped an event after the end")
@@ -73,7 +82,6 @@ class AnthropicRepairer(BlockRepairer):
         elif kind == "error":
             self._error(message)
         else:
-            self._marked = False
             if not self._started:
                 self._start_unannounced(kind)
             self._handle_inside(message)

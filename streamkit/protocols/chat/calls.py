@@ -4,12 +4,13 @@ from msgspec import Struct
 
 from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Json
-from streamkit.protocols.payloads import as_dict, as_int, as_str, as_text
+from streamkit.protocols.payloads import as_text
 
 
 class Fragment(Struct, gc=False):
     """One entry of `tool_calls`, as the upstream gave it."""
 
+    json: Json
     index: int | None
     id: str
     name: str
@@ -18,12 +19,17 @@ class Fragment(Struct, gc=False):
     @classmethod
     def of(cls, entry: Json) -> "Fragment":
         """Read an entry, whose name and arguments may lie outside `function`."""
-        function = as_dict(entry.get("function")) or entry
+        function = entry.get("function")
+        if type(function) is not dict or not function:
+            function = entry
+        index, id = entry.get("index"), entry.get("id")
+        name, arguments = function.get("name"), function.get("arguments", "")
         return cls(
-            as_int(entry.get("index")),
-            as_str(entry.get("id")),
-            as_str(function.get("name")),
-            as_text(function.get("arguments")),
+            entry,
+            index if type(index) is int else None,
+            id if type(id) is str else "",
+            name if type(name) is str else "",
+            arguments if type(arguments) is str else as_text(arguments),
         )
 
     def may_share_index(self, other: "Fragment") -> bool:

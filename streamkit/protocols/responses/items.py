@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Json
-from streamkit.protocols.payloads import as_dicts, as_int, as_str
+from streamkit.protocols.payloads import as_dicts, as_str
 
 IDENTITY = ("type", "id", "call_id", "name", "namespace")
 CALLS = ("function_call", "custom_tool_call")
@@ -16,7 +16,7 @@ class Channel(Struct, frozen=True):
     """One kind of streamed value. A call's has no parts, so it has no `holder`.
 
     `stem` names its events, and `field` its value in them. It belongs to an item of type `owner`,
-    in the list `holder`, as a part of type `part`.
+    in the list `holder`, as a part of type `part`, which events name by `index_key`.
     """
 
     stem: str
@@ -24,11 +24,7 @@ class Channel(Struct, frozen=True):
     owner: str
     holder: str = ""
     part: str = ""
-
-    @property
-    def index_key(self) -> str:
-        """The field by which events name a part."""
-        return f"{self.holder}_index"
+    index_key: str = ""
 
     @property
     def part_stem(self) -> str:
@@ -39,10 +35,19 @@ class Channel(Struct, frozen=True):
 CHANNELS = {
     channel.stem: channel
     for channel in (
-        Channel("output_text", "text", "message", "content", "output_text"),
-        Channel("refusal", "refusal", "message", "content", "refusal"),
-        Channel("reasoning_text", "text", "reasoning", "content", "reasoning_text"),
-        Channel("reasoning_summary_text", "text", "reasoning", "summary", "summary_text"),
+        Channel("output_text", "text", "message", "content", "output_text", "content_index"),
+        Channel("refusal", "refusal", "message", "content", "refusal", "content_index"),
+        Channel(
+            "reasoning_text", "text", "reasoning", "content", "reasoning_text", "content_index"
+        ),
+        Channel(
+            "reasoning_summary_text",
+            "text",
+            "reasoning",
+            "summary",
+            "summary_text",
+            "summary_index",
+        ),
         Channel("function_call_arguments", "arguments", "function_call"),
         Channel("custom_tool_call_input", "input", "custom_tool_call"),
     )
@@ -129,7 +134,7 @@ def _with_text(part: Part, old: list[Json]) -> Json:
 
 def identity(item: Json) -> list[Any]:
     """What must not change between an item's copies."""
-    return [item.get(key) for key in IDENTITY]
+    return list(map(item.get, IDENTITY))
 
 
 def values(item: Json) -> dict[str, list[Any]]:
@@ -156,7 +161,7 @@ class Items:
     def add(self, item: Item) -> None:
         """Remember a new item."""
         self.all.append(item)
-        self.ids.update(as_str(item.added.get(key)) for key in ("id", "call_id"))
+        self.ids.update((item.added["id"], as_str(item.added.get("call_id"))))
         for name in (as_str(item.first.get("id")), as_str(item.first.get("call_id")), item.given):
             if name not in ("", None):
                 self._by_name[item.kind, name] = item
@@ -164,12 +169,14 @@ class Items:
 
     def named(self, kind: str, *names: Any) -> Item | None:
         """The item of this type to which the upstream gave one of these ids."""
-        found = (self._by_name.get((kind, as_str(name))) for name in names)
-        return next(filter(None, found), None)
+        for name in names:
+            if type(name) is str and (item := self._by_name.get((kind, name))):
+                return item
+        return None
 
     def find(self, kind: str, index: Any, *names: Any) -> Item | None:
         """The item of this type that an event with this index and these ids is about."""
-        placed = self._by_name.get((kind, as_int(index)))
+        placed = self._by_name.get((kind, index if type(index) is int else None))
         if placed and placed.done is None and placed.first.get("id") == names[0]:
             return placed
         if named := self.named(kind, *names):

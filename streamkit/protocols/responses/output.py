@@ -36,14 +36,12 @@ _ID_PREFIXES = {"message": "msg_", "reasoning": "rs_", "function_call": "fc_"}
 class OutputRepairer(Repairer):
     """Keeps every streamed value, because the done events must repeat them."""
 
-    sequence = -1  # the last number sent
-    given_sequence = -1
-
     def __init__(
         self, emit: Callable[[Frame], None], on_repair: Callable[[Repair], None] | None
     ) -> None:
         super().__init__(emit, on_repair)
         self.items = Items()
+        self.sequence = self.given_sequence = -1  # the last number sent, and the upstream's
         self._pieces: list[str] = []
 
     def feed(self, frame: Any) -> None:
@@ -63,8 +61,7 @@ class OutputRepairer(Repairer):
     def forward(self, message: Message) -> None:
         """Send an upstream's event, numbered after the last one sent."""
         number = message.payload.get("sequence_number")
-        rises = type(number) is int and number > self.given_sequence
-        if rises:
+        if rises := type(number) is int and number > self.given_sequence:
             self.given_sequence = message.payload["sequence_number"]
         if rises and self.given_sequence > self.sequence:
             self.sequence = self.given_sequence
@@ -201,10 +198,14 @@ class OutputRepairer(Repairer):
 
     def complete(self, item: Item, claimed: Json) -> Json | None:
         """Send what `item` lacks, and return it as done. A cut call stays open."""
-        self.catch_up(item, claimed)
+        agrees = not item.parts or values(claimed) == item.streamed()
+        if not agrees or item.first != item.added:
+            self.catch_up(item, claimed)
+            agrees = False
         if (arguments := item.arguments) and claimed.get("status") != "incomplete":
             if arguments.empty:
                 self._extend(item, item.parts[""][0], "{}")
+                agrees = False
             arguments.check()
             if not arguments.whole:  # Codex would run it, whatever its status
                 self.report("R7", "withheld the end of a call that was cut")
@@ -217,9 +218,9 @@ class OutputRepairer(Repairer):
                     place, name = self._place(item, part), f"{part.channel.part_stem}.done"
                     self.insert(name, **place, part=part.json(part.text))
                     part.owes_part = False
-        agrees = not item.parts or values(claimed) == item.streamed()
-        agrees = agrees and identity(claimed) == identity(item.added)
-        item.done = claimed if agrees else item.rebuilt(claimed)
+        agrees = agrees or values(claimed) == item.streamed()
+        same = agrees and identity(claimed) == identity(item.added)
+        item.done = claimed if same else item.rebuilt(claimed)
         return item.done
 
     def catch_up(self, item: Item, claimed: Json) -> None:
@@ -265,7 +266,7 @@ class OutputRepairer(Repairer):
         if not as_str(first.get("id")) or first["id"] in self.items.ids:
             added["id"] = new_id(_ID_PREFIXES.get(kind, "item_"))
         if kind in CALLS or first.get("call_id"):
-            taken = as_str(first.get("call_id")) in self.items.ids and kind in CALLS
+            taken = as_str(first.get("call_id")) in self.items.ids and not kind.endswith("_output")
             if taken or not as_str(first.get("call_id")):
                 added["call_id"] = new_id("call_")
         if kind in CALLS:
@@ -368,9 +369,11 @@ class OutputRepairer(Repairer):
         return place | {part.channel.index_key: part.index} if part.channel.holder else place
 
     def _address(self, payload: Json, item: Item, part: Part | None = None) -> None:
-        place = self._place(item, part) if part else {"output_index": item.index}
-        for key, value in place.items():
-            self.put(payload, key, value, "R4" if key[0] in "io" else "R5")
+        self.put(payload, "output_index", item.index, "R4")
+        if part:
+            self.put(payload, "item_id", item.added["id"], "R4")
+            if part.channel.holder:
+                self.put(payload, part.channel.index_key, part.index, "R5")
 
 
 def guess_type(item: Json) -> str:

@@ -34,7 +34,10 @@ class ResponsesRepairer(OutputRepairer):
     _error: StreamError | None = None
     _marked = False  # the last event was [DONE]
 
-    def classify(self, name: str | None, payload: Json) -> str:
+    def classify(self, message: Message) -> str:
+        name, payload = message.name, message.payload
+        if name and name == payload.get("type") != "response.done":
+            return name.removeprefix("response.") or _UNTYPED
         kind = as_str(payload.get("type")) or name or ""
         if not kind.startswith("response.") and name and name.startswith("response."):
             kind = name
@@ -93,7 +96,7 @@ class ResponsesRepairer(OutputRepairer):
         if kind == "error" and self._is_last_word(message):
             return
         given = payload.get("type")
-        if given not in (kind, f"response.{kind}") or message.name not in (None, given):
+        if message.name not in (None, given) or given not in (f"response.{kind}", kind):
             self._name(message, kind, "R1")
         if kind in _LIFECYCLE:
             self._lifecycle(message)
