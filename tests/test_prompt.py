@@ -19,7 +19,7 @@ from streamkit.protocols.request import function_tool
 from streamkit.server.prompt import Prompter
 
 BACKENDS = {"bytes": toy_model.byte_level, "pieces": toy_model.sentence_piece}
-# A folder of real chat templates, with an index.tsv of files and formats. They are not ours to ship.
+# Real chat templates, with an index.tsv of files and formats. They are not ours to ship.
 REAL = Path(__file__).parents[2] / "shared/templates/templates"
 
 

@@ -1,5 +1,6 @@
 """`streamkit serve`."""
 
+import logging
 import os
 from functools import partial
 from pathlib import Path
@@ -118,6 +119,7 @@ def _check(settings: _Settings, workers: int) -> None:
 
 
 def _app(settings: _Settings) -> Starlette:
+    logging.getLogger("uvicorn.access").addFilter(_without_query)
     engine: Engine[Any]
     options = dict(settings.app)
     if settings.replay:
@@ -137,6 +139,12 @@ def _app(settings: _Settings) -> Starlette:
         flags = settings.engine_flags + ["--trust-remote-code"] * settings.trust_remote_code
         engine = VLLMEngine.from_command_line(str(settings.model), flags)
     return create_app(engine, **options, closes_engine=True)
+
+
+def _without_query(record: logging.LogRecord) -> bool:
+    """Some clients put their key in the query."""
+    record.args = tuple(a.partition("?")[0] if isinstance(a, str) else a for a in record.args or ())
+    return True
 
 
 def _turn(path: str) -> Recording | str:

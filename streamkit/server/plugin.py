@@ -24,7 +24,7 @@ class Plugin:
 
     async def init_state(self, engine_client: Any, state: Any, args: Any) -> None:
         """Called once the engine is up."""
-        from vllm.entrypoints.chat_utils import load_chat_template
+        from vllm.renderers.chat_utils import load_chat_template
 
         self._app = create_app(
             VLLMEngine(engine_client),
