@@ -300,6 +300,16 @@ CHAT = {
         ONE_CALL,
     ),
     "encoded twice": ("C6", [ROLE, header(), more(r'"{\"city\": \"Oslo\"}"'), *FINISHED], ONE_CALL),
+    "encoded twice, by character": (
+        "C6",
+        [ROLE, header(), *map(more, r'"{\"city\": \"Oslo\"}"'), *FINISHED],
+        ONE_CALL,
+    ),
+    "cut in its first quote": (
+        "C7",
+        [ROLE, header(), more('"'), *FINISHED],
+        ("", "", [], "length"),
+    ),
     "null arguments": (
         "C6",
         [ROLE, header(0, "get_time", "null"), *FINISHED],

@@ -1,12 +1,13 @@
 """Mends the fragments of one call's arguments so that they join into one JSON object."""
 
+import json
 from copy import deepcopy
 
 from msgspec import DecodeError
 from msgspec.json import decode
 
 from streamkit.jsonscan import JsonScanner
-from streamkit.protocols.payloads import Unmendable, as_str, parse_object
+from streamkit.protocols.payloads import Unmendable, parse_object
 
 KEPT = 2048
 """How many characters are remembered, to recognise arguments that are sent again."""
@@ -24,6 +25,7 @@ class CallArguments:
     __slots__ = (
         "_careful",
         "_head",
+        "_quotes",
         "_scanner",
         "_size",
         "_surplus",
@@ -38,6 +40,7 @@ class CallArguments:
         self.blank = False  # white space has been sent ahead of the object
         self.rule = rule
         self._scanner: JsonScanner | None = None
+        self._quotes: JsonScanner | None = None
         self._careful = False
         self._head = self._unread = self._surplus = ""
         self._size = 0
@@ -45,7 +48,7 @@ class CallArguments:
     @property
     def empty(self) -> bool:
         """Whether the object has yet to begin."""
-        return not (self._size or self._unread)
+        return not (self._size or self._unread or self._quotes)
 
     def takes(self, text: str) -> bool:
         """Accept `text` if it plainly needs no mending. If not, `mend` must see it."""
@@ -70,7 +73,7 @@ class CallArguments:
 
     def doubts(self, text: str) -> bool:
         """Whether only what follows `text` can tell how to read it."""
-        return text == "{}" if self.empty else not self.whole and self._restarts(text)
+        return text == "{}" if self.empty else not self._careful and self._restarts(text)
 
     def mend(self, text: str, following: str | None = None) -> str:
         """What to send for the fragment `text`.
@@ -78,11 +81,13 @@ class CallArguments:
         For one in doubt, `following` is the call's next fragment: empty if the call ended as it
         should, and None if nothing is known.
         """
-        if self.takes(text):
+        if self._quotes or (self.empty and text.lstrip(_JSON_SPACE).startswith('"')):
+            text = self._unquoted(text)
+        elif self.takes(text):
             return text
         if self.whole:
             return self._after_the_end(text)
-        if self.empty:
+        if not (self._size or self._unread):
             if not text.strip(_JSON_SPACE):
                 self.blank = self.blank or bool(text)
                 return text
@@ -123,12 +128,21 @@ class CallArguments:
     def _opening(self, text: str) -> str:
         if text.lstrip(_JSON_SPACE).startswith("{"):
             return text[2:] if text.startswith("{}{") else text
-        if text.strip() in ("null", '""', "[]"):
+        if text.strip() in ("null", "[]"):
             return ""
-        inner = as_str((parse_object(f'{{"quoted":{text}}}') or {}).get("quoted"))
-        if parse_object(inner) is None:
-            raise Unmendable(self.rule, "a call's arguments are not a JSON object")
-        return inner
+        raise Unmendable(self.rule, "a call's arguments are not a JSON object")
+
+    def _unquoted(self, text: str) -> str:
+        """Undo one level of encoding, for a model that wrote its arguments as a string."""
+        begun, self._careful = self._quotes is not None, True
+        quotes = self._quotes = self._quotes or JsonScanner()
+        piece = quotes.feed(text)
+        if quotes.error:
+            raise Unmendable(self.rule, f"in a call's arguments, {quotes.error}")
+        if quotes.done:
+            self._quotes = None
+        opening, closing = '"' * begun, '"' * (not quotes.done)
+        return str(json.loads(opening + piece + closing)) + quotes.rest
 
     def _accept(self, text: str) -> str:
         scanner = self._scan()
@@ -174,7 +188,7 @@ class CallArguments:
             self._head = (self._head + text)[:KEPT]
         self._size += len(text)
         self.whole = scanner.done
-        self._careful = scanner.done or bool(scanner.error)
+        self._careful = scanner.done or bool(scanner.error or self._quotes)
 
 
 def _squeeze(text: str) -> str:

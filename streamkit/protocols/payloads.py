@@ -28,7 +28,7 @@ class Unmendable(StreamError):
     """A breach of `rule` that no repair can make good."""
 
     def __init__(self, rule: str, cause: str) -> None:
-        message = f"The upstream's stream is broken: {cause} (rule {rule})."
+        message = f"The upstream failed to send a legal stream: {cause} (rule {rule})."
         super().__init__(message, status=502, code="broken_stream")
         self.rule, self.cause = rule, cause
 
