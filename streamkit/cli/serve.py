@@ -13,7 +13,7 @@ from anyio.from_thread import start_blocking_portal
 from starlette.applications import Starlette
 
 from streamkit.cli.inputs import TEXT_FILE, printable, read_text
-from streamkit.engines import Engine, Recording, Replay, VLLMEngine, connect
+from streamkit.engines import Engine, LocalEngine, Recording, Replay, VLLMEngine, connect
 from streamkit.errors import UsageError, require
 from streamkit.formats import get_format
 from streamkit.server.app import MAX_BODY_BYTES, MAX_REQUESTS, create_app
@@ -30,6 +30,8 @@ class _Settings(msgspec.Struct):
     upstream_key: str | None
     replay: tuple[str, ...]
     pace: float | None
+    local: bool
+    device: str | None
     trust_remote_code: bool
     app: dict[str, Any]
 
@@ -52,6 +54,8 @@ class _Settings(msgspec.Struct):
     help="A recording (.jsonl) or a model's raw text, to play in place of a model. Repeatable.",
 )
 @click.option("--pace", type=_POSITIVE, help="Tokens a second, for --replay.")
+@click.option("--local", is_flag=True, help="Run MODEL on transformers, without vLLM.")
+@click.option("--device", help="One of torch's, such as mps, for --local.  [default: cpu]")
 @click.option("--trust-remote-code", is_flag=True, help="Run code that comes with the model.")
 @click.option("--max-body-bytes", default=MAX_BODY_BYTES, type=_COUNT)
 @click.option("--max-requests", default=MAX_REQUESTS, type=_COUNT, help="At once, in a worker.")
@@ -103,15 +107,18 @@ def worker_app() -> Starlette:
 
 def _check(settings: _Settings, workers: int) -> None:
     """Find mistakes before the model takes minutes to load."""
-    if settings.upstream and settings.replay:
-        raise UsageError("Give --upstream or --replay, not both.")
-    if (settings.upstream or settings.replay) and settings.engine_flags:
+    in_place_of_vllm = sum(map(bool, (settings.upstream, settings.replay, settings.local)))
+    if in_place_of_vllm > 1:
+        raise UsageError("Give only one of --upstream, --replay and --local.")
+    if in_place_of_vllm and settings.engine_flags:
         flag = printable(settings.engine_flags[0].partition("=")[0])
         raise UsageError(f"{flag} is not ours, and no vLLM runs here to take it. Leave it out.")
     if workers > 1 and not settings.upstream:
         raise UsageError("--workers needs --upstream. To scale vLLM, use --data-parallel-size.")
     if settings.pace and not settings.replay:
         raise UsageError("--pace needs --replay.")
+    if settings.device and not settings.local:
+        raise UsageError("--device needs --local.")
     if not (settings.model or settings.replay):
         raise UsageError("Name the model first: streamkit serve MODEL [OPTIONS].")
     if settings.app["format"]:
@@ -135,6 +142,11 @@ def _app(settings: _Settings) -> Starlette:
         connecting = partial(connect, settings.upstream, tokenizer, api_key=settings.upstream_key)
         with start_blocking_portal() as portal:  # a worker's event loop is already running
             engine = portal.call(connecting)
+    elif settings.local:
+        device, trusted = settings.device or "cpu", settings.trust_remote_code
+        engine = LocalEngine.from_model(
+            str(settings.model), device=device, trust_remote_code=trusted
+        )
     else:
         flags = settings.engine_flags + ["--trust-remote-code"] * settings.trust_remote_code
         engine = VLLMEngine.from_command_line(str(settings.model), flags)

@@ -1,9 +1,19 @@
 """Sources of tokens. An engine knows the events and the errors, and nothing else of streamkit."""
 
 from streamkit.engines.base import Engine, Sampling
+from streamkit.engines.local import LocalEngine
 from streamkit.engines.recording import Recording, record
 from streamkit.engines.replay import Replay
 from streamkit.engines.upstream import connect
 from streamkit.engines.vllm import VLLMEngine
 
-__all__ = ["Engine", "Recording", "Replay", "Sampling", "VLLMEngine", "connect", "record"]
+__all__ = [
+    "Engine",
+    "LocalEngine",
+    "Recording",
+    "Replay",
+    "Sampling",
+    "VLLMEngine",
+    "connect",
+    "record",
+]
