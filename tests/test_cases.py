@@ -7,11 +7,12 @@ import pytest
 
 from judge import accumulate, violations
 from replies import PROTOCOLS, reader, sse, summary, tokenizer_for
-from streamkit import Finish, Turn
+from streamkit import Finish, MalformedCallError, Turn
 from streamkit.testing import check_chunking
 
-LINES = (Path(__file__).parent / "data/cases.jsonl").read_text("utf-8").split("\n")
-CASES = [json.loads(line) for line in LINES if line]
+FILES = [Path(__file__).parent / "data" / name for name in ("cases.jsonl", "reports.jsonl")]
+ALL = [json.loads(line) for file in FILES for line in file.read_bytes().splitlines()]
+CASES = [case for case in ALL if "error" not in case]
 
 
 @pytest.mark.parametrize(("number", "case"), list(enumerate(CASES)), ids=[c["id"] for c in CASES])
@@ -29,3 +30,10 @@ def test_case(number, case):
     end = "length" if case["finish"] == "length" else "tool" if expect["calls"] else "stop"
     assert violations(protocol, stream) == []
     assert accumulate(protocol, stream) == expect | {"end": end}
+
+
+@pytest.mark.parametrize("case", [case for case in ALL if "error" in case], ids=lambda c: c["id"])
+def test_case_that_ends_in_an_error(case):
+    turn = Turn(case["format"], prompt=case["prompt_tail"], tools=case["tools"])
+    with pytest.raises(MalformedCallError, match=case["error"]):
+        check_chunking(reader(turn), case["output"], Finish(case["finish"]))

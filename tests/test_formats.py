@@ -2,6 +2,7 @@
 
 import pytest
 
+from dialects import DIALECTS
 from replies import TOOLS, reader, summary, tool
 from streamkit import Call, MalformedCallError, Turn, UsageError, parse
 from streamkit.formats import FORMATS, Calls, Format, JsonArguments, Think, get_format
@@ -49,6 +50,10 @@ def read(format, output, **turn):
             "<arg_value:x>Oslo</arg_value:x></tool_call:x></tool_calls:x>",
         ),
         ("k2-horizon", f"<ifm|tool_calls><ifm|tool_call>{JSON}</ifm|tool_call></ifm|tool_calls>"),
+        ("mistral", "[TOOL_CALLS][{'name': 'get_weather', 'arguments': {'city': 'Oslo'}}]"),
+        ("glm", "<tool_call>get_weather<arg_key><arg_key>city</arg_key><arg_value>Oslo</arg_value></tool_call>"),
+        ("harmony", '<|channel|>commentary? to=functions.get_weather,\n<|message|>{"city":"Oslo"}'),
+        ("llama3-json", f"<|python_start|>{JSON}<|python_end|>"),
         ("xlam", f"```json\n[{JSON}]\n```"),
     ],
 )
@@ -86,6 +91,13 @@ def test_what_is_no_call_stays_text(format, output):
         ("hermes", '<tool_call>{"name": "edit", "arguments": [1]}', "object of its arguments"),
         ("hermes", '<tool_call>{"name": "edit", "arguments": {"path": "\\d"}}', "invalid escape"),
         ("hermes", '<tool_call>{"name": "edit", "arguments": {"a": ' + "[" * 200, "nested more"),
+        ("hermes", "<tool_call>{'name': 'edit', 'arguments': {}}", "key of its JSON"),
+        ("harmony", "<|channel|>commentary to=functions.edit", "header has no end"),
+        ("inkling", "<|content_text|>a<|end_message|><|message_model|>edit", "header has no end"),
+        ("gemma4", "<|tool_call>call:edit", "stopped before"),
+        ("kimi-k2", "<|tool_call_begin|>functions.edit", "stopped before"),
+        ("deepseek-v31", "<｜tool▁call▁begin｜>edit<｜tool▁sep｜>oops", "object of its arguments"),
+        ("pythonic", "[edit(count=(1))]", "not a literal"),
         ("pythonic", "[edit(tags=" + "[" * 200, "nested more"),
         ("pythonic", "[edit(path=os.getcwd())]", "not a literal"),
         ("deepseek-v4", DSML.format("<｜DSML｜parameter city>Oslo"), "tag is missing or malformed"),
@@ -118,6 +130,8 @@ def test_parse_keeps_what_came_before_an_error():
         ({"type": "object"}, '{"a": "\n</parameter>\n</function>"}', {"a": "\n</parameter>\n</function>"}),
         ({"type": "string"}, "<x>\n</function>\n</x>", "<x>\n</function>\n</x>"),
         ({"$ref": "#/properties/k"}, "[1]", [1]),
+        ({"anyOf": [{}, {"type": "null"}]}, "12", 12),
+        ({"allOf": [{"type": ["string", "integer"]}, {"type": "string"}]}, "12", "12"),
         ({}, '"quoted"', '"quoted"'),
     ],
 )
@@ -204,3 +218,61 @@ def test_a_user_can_define_a_format():
     message = parse('(hm)r(ok)t<<get_time: {"a": 1}>><eot>', Turn(mine, tools=TOOLS))
     assert (message.reasoning, message.text) == ("r", "t")
     assert message.calls == [Call("get_time", {"a": 1})]
+
+
+@pytest.mark.parametrize(
+    ("format", "missing"),
+    [
+        ("glm", "</tool_call>"),
+        ("minimax-m2", "</invoke>\n"),
+        ("deepseek-v4", "</｜DSML｜invoke>\n"),
+        ("qwen3-coder", "</parameter>\n</function>\n"),
+        ("qwen3-coder", "</function>\n</tool_call>\n<tool_call>\n"),
+    ],
+)
+def test_a_missing_closer_does_not_swallow_the_next_call(format, missing):
+    output = DIALECTS[format].write(calls=OSLO * 2).replace(missing, "", 1)
+    assert read(format, output, start="turn") == {"reasoning": "", "text": "", "calls": OSLO * 2}
+
+
+@pytest.mark.parametrize(
+    ("format", "output", "arguments"),
+    [
+        ("gemma4", '<|tool_call>call:edit{a:12 St, f(x)<|"|>,my key:1}', {"a": "12 St, f(x)", "my key": 1}),
+        ("gemma4", "<|tool_call>call:edit{a:/tmp/x,b:[c,2]}", {"a": "/tmp/x", "b": ["c", 2]}),
+        ("gemma4", "<|tool_call>call:edit<tool_call|>", {}),
+        ("deepseek-v31", "<｜tool▁call▁begin｜>edit<｜tool▁sep｜><｜tool▁call▁end｜>", {}),
+        ("harmony", "<|channel|>commentary to=functions.get_time<|message|><|call|>", {}),
+        (
+            "qwen3-coder",
+            "<function=get_weather>\n<parameter=city>\n<parameter=days>\n2\n</function>",
+            {"city": "", "days": 2},
+        ),
+    ],
+)
+def test_arguments_with_parts_left_out(format, output, arguments):
+    got = read(format, output)
+    assert (got["text"], [call["arguments"] for call in got["calls"]]) == ("", [arguments])
+
+
+def test_a_fence_right_after_a_call_still_quotes():
+    call = f"<tool_call>{JSON}</tool_call>"
+    got = read("hermes", f"{call}\n```\n{call}\n```\n{call}")
+    assert (got["text"], got["calls"]) == (f"```\n{call}\n```", OSLO * 2)
+
+
+@pytest.mark.parametrize(
+    ("format", "prompt", "output", "reasoning"),
+    [
+        ("mistral", "[/INST]", "[THINK]a</think>[/THINK]b", "a</think>"),
+        ("harmony", "<|start|>assistant", "<|channel|>analysis?<|message|>a<|channel|>final<|message|>b", "a"),
+        ("gemma4", "<|channel>thought\n<channel|>", "<|channel>thought\n<channel|>b", ""),
+    ],
+)
+def test_reasoning_ends_where_it_should(format, prompt, output, reasoning):
+    assert read(format, output, prompt=prompt) == {"reasoning": reasoning, "text": "b", "calls": []}
+
+
+@pytest.mark.parametrize(("output", "text"), [("3.14", "3.14"), ("get_w", "")])
+def test_a_cut_first_word_is_kept_unless_it_may_be_a_tool(output, text):
+    assert parse(output, Turn("inkling", tools=TOOLS), finish="length").text == text

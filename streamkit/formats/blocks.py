@@ -4,15 +4,17 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from streamkit.errors import MalformedCallError
 from streamkit.events import BlockStart, Diagnostic, Text
 from streamkit.formats.definition import Blocks, Route
 from streamkit.formats.reader import Reading
 from streamkit.formats.splitter import Splitter
-from streamkit.formats.templates import Watch, each, head, unwrap
+from streamkit.formats.templates import FIELDS, Watch, each, head, unwrap
 from streamkit.jsonscan import STRING_BREAKS
 from streamkit.machine import Lane, union
 
 _SPELLED_TOKEN = re.compile(r"<\|\w+\|>")
+_WORD = re.compile(FIELDS["author"])
 _INVOCATION = Diagnostic("free_text_invocation", "A free-text tool invocation is shown as text.")
 _NO_HEADER = Diagnostic("missing_header", "A block without a valid header is shown as text.")
 
@@ -61,14 +63,20 @@ class BlockSplitter(Splitter):
                 self.unread(found.text)
                 break
             else:
-                first = False
+                first &= unwrap(found.text).strip() == self.blocks.opener
         header, self._header = unwrap(self._header), ""
-        if self.ended and not found and self.could_be(watch):
-            # Only a first word that names no tool is more likely an answer than a cut header.
-            is_answer = first and header.isalnum() and not self.turn.could_name(header)
-            if not (header + self.buffer).strip() or (self.was_cut and not is_answer):
-                self.buffer = ""
-                return
+        at_end = self.ended and not found and self.could_be(watch)
+        if at_end and not (header + self.buffer).strip():
+            self.buffer = ""
+            return
+        names_a_tool = self.turn.could_name(header)
+        # A first word that names no tool is more likely an answer than a cut header.
+        if at_end and self.was_cut and (names_a_tool or not (first and _WORD.fullmatch(header))):
+            self.buffer = ""
+            return
+        is_call = self.blocks.route(header + " ")[0] == "call" and self.turn.tools
+        if is_call or (at_end and names_a_tool and not first):
+            raise MalformedCallError("The model's tool call cannot be used: its header has no end.")
         yield from self._bare_text(_SPELLED_TOKEN.sub("", header))
 
     def _header_watch(self) -> Watch:

@@ -22,12 +22,14 @@ Route: TypeAlias = Literal["reasoning", "text", "call", "invocation"]
 class Think:
     """A turn that may begin with one stretch of reasoning, between tags.
 
-    `framing` is markup around the answer that carries no meaning.
+    `framing` is markup around the answer that carries no meaning. If `paired`, only the closer
+    in the same place as the opener that was used ends the reasoning.
     """
 
     opener: Templates = "<think>"
     closer: Templates = "</think>"
     framing: Templates = ()
+    paired: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +121,8 @@ class Format:
     call_id: Callable[[str, int, str], str] | None = None
     structural_tag: str | None = None
     """xgrammar's name for the family's call grammar."""
+    call_spelling: tuple[str, str] | None = None
+    """Where xgrammar has none: the text before and after a call's JSON arguments."""
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def history_id(self, name: str, index: int, id: str) -> str:
@@ -130,7 +134,8 @@ class Format:
 
         The variant has signs only if they are given.
         """
-        changed = replace(self, name=name, **{"signs": (), "structural_tag": None, **changes})
+        unset: dict[str, Any] = {"signs": (), "structural_tag": None, "call_spelling": None}
+        changed = replace(self, name=name, **(unset | changes))
         if not spelling:
             return changed
         markers = ("layout", "calls", "ends", "turn")

@@ -44,6 +44,8 @@ class Unfinished(Exception):
 class Detector(ProseReader):
     """The machine of `detect_tools`. Its grammar reads one text block."""
 
+    _calls: Calls  # how the call being read is written
+
     def __init__(self, emit: Callable[[Event], None], turn: Turn) -> None:
         super().__init__(emit, turn)
         self.name = ""  # of the call being read
@@ -137,8 +139,8 @@ class Detector(ProseReader):
 
     def _say_gap(self) -> None:
         gap, self._gap = str(self._gap), Gathered()
-        if self._after_call and not self._has_spoken:
-            gap = gap.lstrip("\n")
+        if self._after_call and not self._has_spoken and gap.startswith("\n"):
+            gap, self.last = gap.lstrip("\n"), "\n"
         if gap:
             self.say(gap)
         self._has_spoken, self._after_call = True, False
@@ -166,9 +168,9 @@ class Detector(ProseReader):
             if found is None:
                 if not self.buffer:
                     return
-                if token := TOKEN.match(self.buffer):
+                if token := TOKEN.match(self.buffer):  # with no prose before it, it is no quote
                     self.buffer = self.buffer[token.end() :]
-                    self._stray_token(token[1])
+                    self.emit(Control(token[1]))
                     continue
                 self._say_gap()
                 found = yield from self.prose(self._watch_prose(last if in_section else None))
@@ -181,13 +183,6 @@ class Detector(ProseReader):
                 self._gap = Gathered()
                 in_section &= found.label != "end"
 
-    def _stray_token(self, token: str) -> None:
-        if self._after_call or not self.shows(token):
-            self.emit(Control(token))
-        else:
-            self._say_gap()
-            self.say(token)
-
     def _watch_after(self, last: Calls | None, in_section: bool, has_spoken: bool) -> Watch:
         def make() -> Watch:
             starts = openers(self.format, "line" if last or has_spoken else "answer")
@@ -195,13 +190,14 @@ class Detector(ProseReader):
                 return Watch(*starts)
             if not in_section:
                 return Watch(*starts, end=_tags(last.end) + _tags(last.closer))
-            # With no end to show that the section is still open, only a declared name will do.
+            # With nothing to show that the section is still open, only a declared name will do.
             again = [
                 entry
                 for separator in each(last.separator)
-                for entry in headers(last, bool(last.end), separator)
+                for entry in headers(last, bool(last.end or separator), separator)
             ]
-            return Watch(*again, *starts, end=last.end, closer=last.closer)
+            surplus = ("}",) if last.end or last.addressed else ()
+            return Watch(*again, *starts, end=last.end, closer=each(last.closer) + surplus)
 
         return self.watch(("after", last, in_section, has_spoken), make)
 
@@ -251,6 +247,7 @@ class Detector(ProseReader):
         try:
             if not opener.whole:
                 raise Unfinished
+            self._calls = opener.calls
             yield from opener.calls.body.read(self, name, call_id)
         except Unfinished:
             self.buffer = ""
@@ -292,6 +289,15 @@ class Detector(ProseReader):
                 raise Unfinished
             self.reject(f"{what} is missing or malformed")
         return found
+
+    def at_closer(self) -> Reading[bool]:
+        """Whether a tag that closes the call comes next."""
+        calls = self._calls
+
+        def make() -> Watch:
+            return Watch(closer=["{peek}~" + tag for tag in _tags(calls.closer) + _tags(calls.end)])
+
+        return bool((yield from self.expect(self.watch(("closer", calls), make))))
 
     def json(self, sink: Sink) -> Reading[None]:
         """Pass one JSON value to `sink`, as it is written."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from streamkit.formats.definition import Blocks, Calls, Format, Syntax, Think
-from streamkit.formats.json_syntax import JsonArguments, JsonEnvelope
+from streamkit.formats.json_syntax import JsonArguments, JsonEnvelope, QuotedEnvelope
 from streamkit.formats.literal_syntax import Literals
 from streamkit.formats.tagged_syntax import Tagged
 from streamkit.formats.templates import Templates
@@ -36,22 +36,23 @@ INKLING = Format(
         closer="<|end_message|>",
         routes=(
             (r"<\|content_thinking", "reasoning"),
-            (r"(?P<name>[\w.:-]*)<\|content_invoke_tool_json", "call"),
+            (r"(?P<name>[\w.:/@$-]*)<\|content_invoke_tool_json", "call"),
             (r"<\|content_invoke_tool_text", "invocation"),
         ),
         longest_header=64,
         reasoning_header="<|content_thinking|>",
         text_header="<|content_text|>",
     ),
-    (Calls((), "", JsonEnvelope(argument_keys=("args", "arguments")), closer="}", addressed=True),),
+    (Calls((), "", JsonEnvelope(argument_keys=("args", "arguments")), addressed=True),),
     ends="<|content_model_end_sampling|>",
     signs=(("<|content_invoke_tool_json|>",),),
+    call_spelling=('{name}<|content_invoke_tool_json|>{"name":"{name}","args":', "}<|end_message|>"),
 )
 
 HERMES = Format(
     "hermes",
     Think(),
-    (Calls("<tool_call>", "", ENVELOPE, "</tool_call>", closer="}", separator=("", ",")),),
+    (Calls("<tool_call>", "", ENVELOPE, "</tool_call>", separator=("", ",")),),
     ends=("<|im_end|>", "<|endoftext|>", "<|end_of_text|>"),
     turn=("<|im_start|>assistant", "assistant<|end_of_role|>"),
     signs=(("<tool_call>", '"arguments"', "!<function=", "!_key>"),),
@@ -59,9 +60,9 @@ HERMES = Format(
 )
 
 QWEN_PARAMETERS = Tagged(
-    "<parameter={key}>", "</parameter>", ("</function>", "{peek}</tool_call>"), padded=True
+    "<parameter={key}>", "</parameter>", ("</function>", "{peek}</tool_call>", "{peek}<tool_call>", "{peek}<function="), padded=True, lax=True
 )
-QWEN_CALLS = Calls("<tool_call>", "<function={name}>", QWEN_PARAMETERS, "</tool_call>", bare="line")
+QWEN_CALLS = Calls("<tool_call>", "<function={name}>", QWEN_PARAMETERS, "</tool_call>", closer="</function>", bare="line")
 QWEN3_CODER = HERMES.variant(
     "qwen3-coder",
     calls=(QWEN_CALLS,),
@@ -73,14 +74,14 @@ HARMONY = Format(
     "harmony",
     Blocks(
         opener="<|start|>assistant",
-        header=("<|channel|>{words}", "<|constrain|>{words}", "~to={words}"),
+        header=("<|channel|>{words}", "<|constrain|>{words}", "~to={words}", "~{author}{peek}<|channel|>"),
         kind="<|message|>",
         # Models sometimes run on into the next header.
-        closer=("<|end|>", "{peek}<|start|>assistant<|channel|>", "{peek}<|start|>assistant to="),
+        closer=("<|end|>", "{peek}<|start|>assistant<|channel|>", "{peek}<|start|>assistant to=", "{peek}<|channel|>final<|message|>"),
         routes=(
             (r"to=functions\.(?P<name>[\w.:/@-]+)", "call"),
             # The built-in python tool takes raw code, so it is left to its channel.
-            (r"to=(?!(?:python|assistant|user|all)[ <])(?P<name>[\w.:/@-]+)", "call"),
+            (r"to=(?!(?:python|assistant|user|all)[\s<])(?P<name>[\w.:/@-]+)", "call"),
             (r"<\|channel\|> ?analysis", "reasoning"),
         ),
         json_calls=True,
@@ -95,7 +96,7 @@ HARMONY = Format(
 
 _DEEPSEEK_CALLS = Calls(
     ("<｜tool▁calls▁begin｜>", ""),
-    "<｜tool▁call▁begin｜>~{name}~<｜tool▁sep｜>{peek}~{",
+    "<｜tool▁call▁begin｜>~{name}~<｜tool▁sep｜>",
     JSON,
     end="<｜tool▁calls▁end｜>",
     closer="<｜tool▁call▁end｜>",
@@ -117,7 +118,8 @@ DEEPSEEK_V3 = DEEPSEEK_V31.variant(
         replace(
             _DEEPSEEK_CALLS,
             header=(_FENCED + "```json", _FENCED + "```{peek}~{", _FENCED + "{peek}{"),
-            closer=("```", "<｜tool▁call▁end｜>"),
+            closer="```",
+            end=("<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>"),
         ),
     ),
     signs=(("<｜tool▁call▁begin｜>", "tool_calls", "```json"),),
@@ -125,7 +127,7 @@ DEEPSEEK_V3 = DEEPSEEK_V31.variant(
 )
 
 # Models misspell the wrapper at long context, or use the other version's.
-_WRAPPERS = ("tool_calls", "function_calls", "toolcalls", "tool")
+_WRAPPERS = ("tool_calls", "function_calls", "toolcalls", "tool_call", "tool")
 _WRAPPER_ENDS = tuple(f"</｜DSML｜{wrapper}>" for wrapper in _WRAPPERS)
 _DSML_CALLS = Calls(
     tuple(f"<｜DSML｜{wrapper}>" for wrapper in _WRAPPERS),
@@ -133,7 +135,8 @@ _DSML_CALLS = Calls(
     Tagged(
         ('<｜DSML｜parameter name="{key}" string="{type}">', '<｜DSML｜parameter name="{key}">'),
         "</｜DSML｜parameter>",
-        ("</｜DSML｜invoke>", *("{peek}" + end for end in _WRAPPER_ENDS[:2])),
+        ("</｜DSML｜invoke>", *("{peek}" + end for end in (*_WRAPPER_ENDS[:2], "<｜DSML｜invoke"))),
+        lax=True,
     ),
     _WRAPPER_ENDS,
     bare="line",
@@ -183,9 +186,9 @@ KIMI_K2 = Format(
 )
 
 GLM_PARAMETERS = Tagged(
-    ("<arg_key>{key}</arg_key>~<arg_value>", "<arg_key>{key}</arg_key>~</arg_key>~<arg_value>"),
+    ("<arg_key>{key}</arg_key>~<arg_value>", "<arg_key>{key}</arg_key>~</arg_key>~<arg_value>", "<arg_key>~<arg_key>{key}</arg_key>~<arg_value>"),
     "</arg_value>",
-    "{peek}</tool_call>",
+    ("{peek}</tool_call>", "{peek}<tool_call>"),
 )
 GLM_CALLS = Calls(
     ("<tool_call>", "<tool_call>~<tool_call>"),
@@ -207,7 +210,7 @@ GLM = Format(
 MINIMAX_CALLS = Calls(
     "<minimax:tool_call>",
     '<invoke name="{name}">',
-    Tagged('<parameter name="{key}">', "</parameter>", ("</invoke>", "{peek}</minimax:tool_call>")),
+    Tagged('<parameter name="{key}">', "</parameter>", ("</invoke>", "{peek}</minimax:tool_call>", "{peek}<invoke ")),
     "</minimax:tool_call>",
     bare="line",
 )
@@ -231,7 +234,7 @@ def _mistral_id(name: str, index: int, call_id: str) -> str:
 
 MISTRAL = Format(
     "mistral",
-    Think(("[THINK]", "<think>"), ("[/THINK]", "</think>")),
+    Think(("[THINK]", "<think>"), ("[/THINK]", "</think>"), paired=True),
     (
         Calls(
             "[TOOL_CALLS]",
@@ -239,18 +242,23 @@ MISTRAL = Format(
             JSON,
             separator=(),
         ),
+        json_array("[TOOL_CALLS]", body=QuotedEnvelope()),
         json_array("[TOOL_CALLS]"),
     ),
     ends="</s>",
     turn=("[/INST]", "[/TOOL_RESULTS]"),
     signs=(("[TOOL_CALLS]",),),
     call_id=_mistral_id,
+    call_spelling=("[TOOL_CALLS]{name}[ARGS]", ""),
 )
 
 LLAMA3_JSON = Format(
     "llama3-json",
     NO_THINKING,
-    (Calls("<|python_tag|>", "", ENVELOPE, separator=(";", ",", ""), closer=";", bare="answer"),),
+    (
+        Calls("<|python_tag|>", "", ENVELOPE, separator=(";", ",", ""), closer=";", bare="answer"),
+        Calls("<|python_start|>", "", ENVELOPE, "<|python_end|>", separator=(";", ",", "")),
+    ),
     ends=("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|eot|>", "<|eom|>"),
     turn=("assistant<|end_header_id|>", "assistant<|header_end|>"),
     signs=(("<|start_header_id|>", '"parameters"'), ("<|header_start|>", '"parameters"')),
@@ -284,6 +292,7 @@ GEMMA4 = Format(
             "<tool_call|>",
             separator=(),
         ),
+        Calls("<|tool_call>", "call:{name}{peek}~<tool_call|>", Syntax(), "<tool_call|>"),
         Calls((), "call:{name}", Literals('<|"|>'), "<tool_call|>", bare="line"),
     ),
     ends=("<turn|>", "<|tool_response>", "<eos>"),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from streamkit.events import Diagnostic
 from streamkit.formats.definition import Syntax
+from streamkit.formats.literal_syntax import Literals
 from streamkit.formats.reader import Gathered, Reading, Sink
 from streamkit.formats.templates import Watch
 from streamkit.jsonscan import JsonScanner
@@ -22,8 +23,12 @@ _EXTRA = Diagnostic("extra_key", "A key beside the call's name and arguments was
 
 
 def read_arguments(reader: Detector, sink: Sink) -> Reading[None]:
-    """Read an object; or null, for an empty one; or a string that holds one."""
-    found = yield from reader.need(_ARGUMENTS, "the object of its arguments")
+    """Read an object; or null or nothing, for an empty one; or a string that holds one."""
+    found = yield from reader.expect(_ARGUMENTS)
+    if found is None and (yield from reader.at_closer()):
+        sink("{}")
+        return
+    found = found or (yield from reader.need(_ARGUMENTS, "the object of its arguments"))
     if found.label == "object":
         yield from reader.json(sink)
         return
@@ -59,10 +64,11 @@ class JsonEnvelope(Syntax):
     def headers(self, marked: bool) -> tuple[str, ...]:
         if marked:
             starts = [f'"{key}"~:~"' for key in (self.name_key, *self.other_keys)]
+            starts += [f"'{self.name_key}'~:~'"]  # not JSON, but no prose either
             starts += [f'"{key}"~:~{value}' for key in self.argument_keys for value in '{"']
         else:
             name = f'"{self.name_key}"~:~"{{name}}"~'
-            ends = ["}", *(f',~"{key}"' for key in self.argument_keys)]
+            ends = ["}", *(f',~"{key}"' for key in (*self.argument_keys, "type"))]
             kinds = ("", '"type"~:~"function"~,~')
             starts = [kind + name + end for kind in kinds for end in ends]
         return tuple("{peek}{~" + start for start in starts)
@@ -116,3 +122,14 @@ class JsonEnvelope(Syntax):
             reader.argue(str(arguments))
             reader.end_call()
         return arguments is not None
+
+
+@dataclass(frozen=True, eq=False)
+class QuotedEnvelope(Syntax):
+    """`{'name': 'f', 'arguments': {'k': 1}}`, as older models write it."""
+
+    def headers(self, marked: bool) -> tuple[str, ...]:
+        return ("{~'name'~:~'{name}'~,~'arguments'~:",)
+
+    def read(self, reader: Detector, name: str, call_id: str | None) -> Reading[None]:
+        yield from Literals().read(reader, name, call_id)

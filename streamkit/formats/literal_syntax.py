@@ -35,23 +35,37 @@ class Literals(Syntax):
 
     raw_quote: str | None = None
 
-    @cached_property
-    def _start(self) -> Watch:
+    def _watch(self, **bare: str | list[str]) -> Watch:
         return Watch(
             raw=["~" + self.raw_quote] if self.raw_quote else [],
             quote=[f"~{prefix}{quote}" for prefix in ("", "r") for quote in _QUOTES],
             open=["~" + opener for opener in _CLOSERS],
             close=["~" + closer for closer in _CLOSERS.values()],
-            word="~{word}",
+            **bare,
         )
+
+    @cached_property
+    def _key_start(self) -> Watch:
+        return self._watch(label="~{label}")
+
+    @cached_property
+    def _start(self) -> Watch:
+        if not self.raw_quote:
+            return self._watch(word="~{word}")
+        return self._watch(word=[f"~{{word}}{{peek}}~{end}" for end in ",}])"], unopened="~{peek}{any}")
 
     @cached_property
     def _raw_end(self) -> Watch:
         return Watch(end=self.raw_quote or ())
 
     @cached_property
-    def _unopened_end(self) -> Watch:
-        return Watch(end=[self.raw_quote or "", "{peek},", "{peek}}", "{peek}]", "{peek})"])
+    def _unopened_ends(self) -> dict[str, Watch]:
+        """By the closer of the container that the string is in."""
+        quote = self.raw_quote or ""
+        return {
+            closer: Watch(end=[quote, "{peek}" + closer, "{peek}," + ("~{word}~:" * (closer != "]"))])
+            for closer in _CLOSERS.values()
+        }
 
     def headers(self, marked: bool) -> tuple[str, ...]:
         if self.raw_quote:
@@ -66,33 +80,36 @@ class Literals(Syntax):
 
     def value(self, reader: Detector) -> Reading[None]:
         """Read one value."""
-        yield from self._value(reader, (yield from reader.need(self._start, "a value")), 1)
+        yield from self._value(reader, (yield from reader.need(self._start, "a value")), "]", 1)
 
     def _container(self, reader: Detector, opener: str, keyed: bool, depth: int) -> Reading[None]:
         if depth > MAX_DEPTH:
             reader.reject(f"its values are nested more than {MAX_DEPTH} deep")
         reader.argue("{" if keyed else "[")
-        separator = ""
-        while (found := (yield from reader.need(self._start, "a value"))).label != "close":
-            if separator:
-                reader.argue(separator)
-            separator = ", "
+        closer, count = _CLOSERS[opener], 0
+        start = self._key_start if keyed else self._start
+        while (found := (yield from reader.need(start, "a value"))).label != "close":
+            if count:
+                reader.argue(", ")
+            count += 1
             if keyed:
                 yield from self._key(reader, found)
                 found = yield from reader.need(self._start, "a value")
-            yield from self._value(reader, found, depth)
+            yield from self._value(reader, found, closer, depth)
             found = yield from reader.need(_AFTER, "a comma or closing bracket")
             if found.label == "close":
+                if count == 1 and closer == ")" and not keyed:
+                    reader.reject("a value is an expression in round brackets, not a literal")
                 break
-        if found.text[-1] != _CLOSERS[opener]:
+        if found.text[-1] != closer:
             reader.reject("its brackets do not match")
         reader.argue("}" if keyed else "]")
 
     def _key(self, reader: Detector, found: Found) -> Reading[None]:
         if found.at_end:
             raise Unfinished
-        if found.label == "word":
-            reader.argue(f'"{found.field("word")}"')
+        if found.label == "label":
+            reader.argue(f'"{escape(found.field("label").rstrip())}"')
         elif found.label == "open":
             reader.reject("an argument has no name")
         else:
@@ -100,20 +117,20 @@ class Literals(Syntax):
         yield from reader.need(_ASSIGN, "an argument's name")
         reader.argue(": ")
 
-    def _value(self, reader: Detector, found: Found, depth: int) -> Reading[None]:
+    def _value(self, reader: Detector, found: Found, closer: str, depth: int) -> Reading[None]:
         if found.at_end:
             raise Unfinished
         if found.label == "open":
             yield from self._container(reader, found.text[-1], found.text[-1] == "{", depth + 1)
         elif found.label == "close":
             reader.reject("a value is missing")
-        elif found.label != "word":
+        elif found.label in ("raw", "quote"):
             yield from self._string(reader, found)
         elif scalar := _scalar(found.field("word")):
             reader.argue(scalar)
         elif self.raw_quote:  # Gemma sometimes leaves out a string's first quote, or both
             (text := Gathered()).add(found.field("word"))
-            if not (yield from reader.until(self._unopened_end, text.add, text.add)):
+            if not (yield from reader.until(self._unopened_ends[closer], text.add, text.add)):
                 raise Unfinished
             reader.argue(f'"{escape(str(text))}"')
         else:

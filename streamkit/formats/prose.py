@@ -71,13 +71,9 @@ class ProseReader(Reader):
             return None
         return self.lane_after(self.delta, union(self.stops, _MARKDOWN))
 
-    def shows(self, token: str) -> bool:
-        """A control token never shows, unless it is a marker of ours that the model quoted."""
-        in_calls = bool(self.turn.tools) and token in self.format.call_text
-        return in_calls or token in self.format.layout_text
-
     def say_token(self, token: str) -> None:
-        if self.shows(token):
+        """A control token never shows, unless it is a marker of ours that the model quoted."""
+        if token in self.format.layout_text or (self.turn.tools and token in self.format.call_text):
             self.say(token)
         else:
             self.emit(Control(token))
@@ -110,9 +106,11 @@ class ProseReader(Reader):
         if not found.at_end:
             return False
         if not opener.marked:
-            return self.was_cut and self.turn.could_name(found.field("name"))
+            is_tag = opener.calls.bare == "line"
+            return (self.was_cut or is_tag) and self.turn.could_name(found.field("name"))
         rest = self.buffer.strip()
-        return self.was_cut or not _WORD.fullmatch(rest) or self.turn.could_name(rest)
+        names = rest, re.split("[.:]", rest)[-1]
+        return self.was_cut or not _WORD.fullmatch(rest) or any(map(self.turn.could_name, names))
 
     def _follow(self, text: str) -> None:
         seen = self.last[-3:] + text

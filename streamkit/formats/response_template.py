@@ -98,7 +98,7 @@ def _tagged(pattern: str, closes: tuple[str, ...]) -> Tagged:
     opens = tuple(dict.fromkeys(befores))
     close = min(filter(None, (after.strip("~\n") for _, _, after in halves)), key=len)
     ends = tuple(dict.fromkeys("{peek}" + marker.split("~")[0] for marker in closes))
-    return Tagged(opens, close, ends, padded, PYTHON, cdata="CDATA" in pattern)
+    return Tagged(opens, close, ends, padded, containers=PYTHON, cdata="CDATA" in pattern)
 
 
 def _markers(field: Mapping[str, Any], key: str) -> tuple[str, ...]:

@@ -22,38 +22,59 @@ _TYPE_NAMED = {name: name for name in ANY} | {
 }
 _IMPLIED_BY = {"properties": "object", "items": "array"}
 _UNIONS = ("anyOf", "oneOf", "allOf")
+_MAX_DEPTH = 64
 _INDIRECT = frozenset(["$ref", *_UNIONS])
 
 
 class Schema:
     """A schema with its references and unions resolved. A part that makes no sense admits all."""
 
-    __slots__ = ("_branches", "_root")
+    __slots__ = ("_nodes", "_root")
 
     def __init__(self, root: Any, nodes: list[Any] | None = None) -> None:
         self._root = root
-        self._branches = list(self._flatten([root] if nodes is None else nodes))
+        self._nodes = [root] if nodes is None else nodes
 
     @property
     def types(self) -> frozenset[str]:
         """The JSON types that a value may have."""
-        return frozenset(name for branch in self._branches for name in _types(branch)) or ANY
+        return self._any_of(self._nodes, {}, 0) or ANY
 
     @property
     def keys(self) -> set[str]:
         """The names of the declared properties."""
-        return {key for branch in self._branches for key in _properties(branch)}
+        return {key for branch in self._branches() for key in _properties(branch)}
 
     def member(self, key: str) -> "Schema":
         """The schema of a property."""
-        nodes = [_properties(b).get(key, b.get("additionalProperties")) for b in self._branches]
+        nodes = [_properties(b).get(key, b.get("additionalProperties")) for b in self._branches()]
         return Schema(self._root, nodes)
 
     def item(self) -> "Schema":
         """The schema of an array's items."""
-        return Schema(self._root, [branch.get("items") for branch in self._branches])
+        return Schema(self._root, [branch.get("items") for branch in self._branches()])
 
-    def _flatten(self, nodes: list[Any]) -> Iterator[dict[str, Any]]:
+    def _any_of(self, nodes: list[Any], known: dict[int, frozenset[str]], depth: int) -> frozenset[str]:
+        types: frozenset[str] = frozenset()
+        for node in nodes:
+            if isinstance(node, dict):
+                types |= self._admitted(node, known, depth)
+        return types
+
+    def _admitted(self, node: Any, known: dict[int, frozenset[str]], depth: int) -> frozenset[str]:
+        types = frozenset(_types(node)) or ANY
+        if _INDIRECT.isdisjoint(node) or depth > _MAX_DEPTH:
+            return types
+        if id(node) not in known:
+            known[id(node)] = ANY  # for a reference back to this node
+            required = [self._resolve(node.get("$ref")), *_as_list(node.get("allOf"))]
+            for options in *([part] for part in required), node.get("anyOf"), node.get("oneOf"):
+                types &= self._any_of(_as_list(options), known, depth + 1) or ANY
+            known[id(node)] = types
+        return known[id(node)]
+
+    def _branches(self) -> Iterator[dict[str, Any]]:
+        nodes = list(self._nodes)
         seen = set()
         for node in nodes:  # grows as it goes
             if isinstance(node, dict) and id(node) not in seen:
@@ -92,4 +113,6 @@ def _types(node: dict[str, Any]) -> list[str]:
         names = [_TYPE_OF.get(type(value), "string") for value in values]
     else:
         names = [name for key, name in _IMPLIED_BY.items() if key in node]
+    if "number" in names:
+        names.append("integer")
     return [*names, "null"] if names and node.get("nullable") else names

@@ -36,7 +36,7 @@ class Tagged(Syntax):
     A JSON object may stand in for them all.
     `open` has a {key} and may have a {type}: "string" or "true" says that the value is one, and
     another type or "false" that it is JSON. Otherwise the schema says. `padded` values have a newline on
-    each side, and may lack their `close`. Objects and arrays are JSON, unless `containers` reads
+    each side, and `lax` ones may lack their `close`. Objects and arrays are JSON, unless `containers` reads
     them. With `cdata`, a string may be a CDATA section.
     """
 
@@ -44,6 +44,7 @@ class Tagged(Syntax):
     close: str
     end: Templates
     padded: bool = False
+    lax: bool = False
     containers: Literals | None = None
     cdata: bool = False
 
@@ -72,11 +73,18 @@ class Tagged(Syntax):
         closes = self._closes
         entries = [("close", f"{close}{{peek}}~{tag}") for close in closes for tag in structure]
         entries += [("last", close + "{peek}") for close in closes]
-        if self.padded:
+        if self.lax:
             entries += [("open", "\n{peek}" + tag) for tag in each(self.open)]
-            entries += [("close", f"\n{{peek}}{ends[0]}~{outer}") for outer in ends[1:]]
-            entries += [("last", f"\n{{peek}}{end}~") for end in ends]
+            for at, end in enumerate(ends):
+                if end.startswith("</"):
+                    entries += [("close", f"\n{{peek}}{end}~{outer}") for outer in ends[at + 1 :]]
+                    entries += [("last", f"\n{{peek}}{end}~")]
+        entries.sort(key=lambda entry: entry[0] == "last")
         return Watch(*entries)
+
+    @cached_property
+    def _padding(self) -> Watch:
+        return Watch(open=["{peek}\n" + tag for tag in each(self.open)], newline="\n")
 
     @cached_property
     def _cdata_end(self) -> Watch:
@@ -100,7 +108,9 @@ class Tagged(Syntax):
             if found.label == "end":
                 break
             key = found.field("key").strip()
+            stated = _STATED_TYPES.get(found.field("type"))
             is_wrapper = key in _WRAPPER_KEYS and declared and key not in declared
+            is_wrapper = is_wrapper and (stated is not STRING or key == "arguments")
             if separator == "{" and (
                 not key or (is_wrapper and (yield from reader.expect(_BRACE)))
             ):
@@ -113,8 +123,7 @@ class Tagged(Syntax):
             unused.discard(key)
             reader.argue(f'{separator}"{escape(key)}": ')
             separator = ", "
-            types = _STATED_TYPES.get(found.field("type")) or schema.member(key).types
-            yield from self._value(reader, types, unused)
+            yield from self._value(reader, stated or schema.member(key).types, unused)
         reader.argue("{}" if separator == "{" else "}")
         reader.end_call()
 
@@ -128,7 +137,8 @@ class Tagged(Syntax):
             reader.reject("more parameters follow its JSON")
 
     def _value(self, reader: Detector, types: frozenset[str], unused: set[str]) -> Reading[None]:
-        if self.padded:
+        padding = self.padded and (yield from reader.expect(self._padding))
+        if padding and padding.label == "open" and not _ends_value(padding, unused):
             yield from reader.expect(_NEWLINE)
         is_container = "string" not in types and not types.isdisjoint(("object", "array"))
         if is_container and (yield from reader.expect(_BRACKET)):

@@ -26,12 +26,14 @@ FIELDS = {
     "type": r"[\w|\[\], ]{1,32}",  # a parameter's type, where the model states it
     "id": r"[\w.:-]{1,64}",  # a call's id
     "index": "[0-9]{1,9}",  # a call's number
-    "author": r"[\w.:-]{1,65}",  # the name in a block's header
-    "words": r"[\w.=/:@ -]{0,160}",  # free text in a block's header
-    "word": r"[\w.+$@-]{1,128}",  # an unquoted key or scalar
+    "author": r"[\w.:/@$-]{1,65}",  # the name in a block's header
+    "words": r"[^<\ud800]{0,160}",  # free text in a block's header
+    "word": r"[\w.+$@-]{1,128}",  # an unquoted scalar
+    "label": r"""[^:=,{}()\[\]<"'\s\ud800][^:=,{}()\[\]<"'\n\ud800]{0,127}""",  # an unquoted key
     "escape": rf"\\(?:u[dD][89abAB]{_HEX}{{2}}\\u{_HEX}{{4}}|u{_HEX}{{4}}|U{_HEX}{{8}}"
     rf"|x{_HEX}{{2}}|[0-7]{{1,3}}|[^\ud800])",  # a backslash escape, as Python has them
     "suffix": r"(?::[\w.-]{1,32})?",  # what some checkpoints add to each tag's name
+    "any": r"[\s\S]",
     "newlines": r"\n{0,2}",  # layout
     "peek": "",  # what follows must be there, but is left for the next read
 }

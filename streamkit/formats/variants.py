@@ -38,7 +38,7 @@ def _json_in(tag: str) -> Calls:
     return Calls(f"<{tag}>", "", ENVELOPE, f"</{tag}>")
 
 
-_INLINE = replace(QWEN_CALLS, body=replace(QWEN_PARAMETERS, padded=False, containers=PYTHON))
+_INLINE = replace(QWEN_CALLS, body=replace(QWEN_PARAMETERS, padded=False, lax=False, containers=PYTHON))
 LIKE_QWEN3_CODER = (
     QWEN3_CODER.variant("qwen4", calls=(replace(QWEN_CALLS, bare=None),)),
     QWEN3_CODER.variant("step3p5", start="reasoning"),
@@ -379,7 +379,7 @@ SECTIONS = (
     ),
 )
 
-_BEAM_PARAMETERS = Tagged('<rfl:parameter name="{key}">', "</rfl:parameter>", (), padded=True)
+_BEAM_PARAMETERS = Tagged('<rfl:parameter name="{key}">', "</rfl:parameter>", (), padded=True, lax=True)
 assert isinstance(HARMONY.layout, Blocks)
 ADDRESSED = (
     Format(

@@ -1,0 +1,79 @@
+"""`streamkit parse`, `formats` and `demo`, and the example stage."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from dialects import DIALECTS
+from judge import accumulate
+from replies import PROTOCOLS, TOOLS, full_reply, reader, summary
+from streamkit import Turn
+from streamkit.cli import main
+from streamkit.testing import check_chunking
+
+REPLY = full_reply("qwen3-coder")
+OUTPUT = DIALECTS["qwen3-coder"].write(**REPLY)
+
+
+@pytest.fixture
+def parse(tmp_path):
+    def run(output, *options, tools=json.dumps(TOOLS, indent=1).encode()):  # noqa: B008
+        (tmp_path / "tools.json").write_bytes(tools)
+        arguments = ["-", "--format", "Qwen3_Coder", "--tools", str(tmp_path / "tools.json")]
+        return CliRunner().invoke(main, ["parse", *arguments, *options], input=output)
+
+    return run
+
+
+def test_a_file_saved_on_windows_reads_like_a_clean_one(parse):
+    def saved(text):
+        return (text + "\n\n").replace("\n", "\r\n").encode("utf-8-sig")
+
+    clean = json.loads(parse(OUTPUT).stdout)
+    assert (clean["text"], clean["calls"][0]["arguments"]) == (REPLY["text"], REPLY["calls"][0]["arguments"])
+    assert json.loads(parse(saved(OUTPUT), tools=saved(json.dumps(TOOLS, indent=1))).stdout) == clean
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_parse_writes_each_protocol(parse, protocol):
+    assert accumulate(protocol, parse(OUTPUT, "--to", protocol).stdout_bytes) == REPLY | {"end": "tool"}
+
+
+def test_model_text_cannot_drive_the_terminal(parse):
+    text = "\x1b[2J\x9b\u202e"
+    printed = parse(text).stdout
+    assert printed.isascii() and "\x1b" not in printed and json.loads(printed)["text"] == text
+
+
+@pytest.mark.parametrize(
+    ("output", "options", "message"),
+    [
+        (OUTPUT[: OUTPUT.index("<c")], {}, "--finish length"),
+        ("a", {"tools": "[]".encode("utf-16")}, "tools.json is not UTF-8"),
+        ("a", {"tools": b"[{,"}, "tools.json is not valid JSON"),
+        ("a", {"tools": b"[{}]"}, "tools[0] has no name"),
+    ],
+)
+def test_bad_input_gets_a_message(parse, output, options, message):
+    result = parse(output, **options)
+    assert result.exit_code == 1 and message in result.stderr
+
+
+def test_formats_lists_the_parser_names():
+    lines = CliRunner().invoke(main, ["formats"]).stdout.splitlines()
+    assert ["harmony", "openai,", "openai_gptoss,", "gpt-oss"] in [line.split() for line in lines]
+
+
+def test_the_demo_shows_five_calls_and_no_name_as_text():
+    shown = CliRunner().invoke(main, ["demo"]).stdout
+    assert shown.count("tool_use get_weather") == 5 and shown.count("message_stop") == 4
+    assert "text_delta get" not in shown and "text_delta ⏎" not in shown
+
+
+def test_the_example_stage_redacts_a_key_however_it_is_cut():
+    redact = runpy.run_path(str(Path(__file__).parents[1] / "examples/redact.py"))["redact"]
+    events = check_chunking(reader(Turn("hermes")) | redact, "ask sk-abc12345, or sk-abcdefghi")
+    assert summary(events)["text"] == "ask [redacted], or [redacted]"
