@@ -5,10 +5,11 @@ from collections.abc import Callable
 from operator import index
 from typing import Any
 
-from streamkit.events import Chunk, Decoding, Finish, Start, Tokens
-from streamkit.machine import NO_STOPS, Machine, misfit
+from streamkit.errors import StreamError
+from streamkit.events import Chunk, Control, Decoding, Finish, Start, Tokens
+from streamkit.machine import Machine, misfit
 from streamkit.pipeline import Pipeline, machine_stage
-from streamkit.vocabulary import Vocabulary, vocabulary_of
+from streamkit.vocabulary import NEEDS_IDS, Vocabulary, vocabulary_of
 
 _NOTHING: dict[int, str] = {}
 _ESCAPED_BYTES = dict.fromkeys(range(0xDC80, 0xDD00), "\ufffd")
@@ -19,31 +20,27 @@ class _Decoder(Machine[Tokens, Chunk]):
         self.emit = emit
         self._vocabulary = words
         self._decoding = Decoding(words.controls)
-        self._first = not continues
+        self._continues = continues
         self._pending = b""
-        self._texts = _NOTHING  # empty while there is no lane, so that no token finds one
-        self._stops = NO_STOPS
-        self._write: Callable[[str], bool | None] = emit
+        self._write = self.outlet(str)
+        # Empty while a token needs more than a look-up: at the start, and inside a character.
+        self._texts = _NOTHING
 
     def feed(self, item: Any) -> None:
-        if type(item) is not list:
-            if isinstance(item, Start | Finish):
-                self.cut()
-                self._texts = _NOTHING
-                self.emit(item)
-                return
-            item = _as_ids(item)
-        for token in item:
+        if type(item) is list and len(item) == 1 and (text := self._texts.get(item[0])):
             self._decoding.tokens += 1
-            text = self._texts.get(token)
-            if type(text) is not str or not self._stops.isdisjoint(text):
-                self._decode(token)
-            elif self._write(text):
-                self._find_lane()
+            self._write(text)
+        elif type(item) is list:
+            self._decode(item)
+        elif isinstance(item, Start | Finish):
+            self.cut()
+            self.emit(item)
+        else:
+            self._decode(_as_ids(item))
 
     def cut(self) -> None:
         if self._pending:
-            self._add_bytes(b"", final=True)
+            self._write(self._characters(b"", final=True))
 
     finish = cut
 
@@ -51,30 +48,43 @@ class _Decoder(Machine[Tokens, Chunk]):
     def held(self) -> str:
         return self._pending.decode("ascii", "backslashreplace")
 
-    def _decode(self, token: int) -> None:
-        if self._decoding.tokens == 1:
+    def _decode(self, tokens: list[int]) -> None:
+        """Ids that came together leave together, as one piece between control tokens."""
+        words, decoding, text = self._vocabulary, self._decoding, ""
+        for token in tokens:
+            piece: Any = self._texts.get(token)
+            if piece is None:
+                piece = words.fragments.get(token) if decoding.tokens else None
+                piece = piece or self._learn(token, text)
+                if type(piece) is bytes:
+                    piece = self._characters(piece)
+                elif self._pending:
+                    text += self._characters(b"", final=True)
+                self._texts = _NOTHING if self._pending else words.texts
+                if type(piece) is Control:
+                    if text:
+                        self._write(text)
+                    decoding.tokens, text = decoding.tokens + 1, ""
+                    self.emit(piece)
+                    continue
+            decoding.tokens += 1
+            text += piece
+        if text:
+            self._write(text)
+
+    def _learn(self, token: int, before: str) -> str | bytes:
+        first = not self._decoding.tokens
+        if first:
             self.emit(self._decoding)
-        piece: str | bytes | None = self._vocabulary.texts.get(token)
-        if piece is None or self._first:
-            piece = self._vocabulary.piece(_as_ids([token])[0], self._first)
-            self._first = False
-        if isinstance(piece, bytes):
-            self._add_bytes(piece)
-        else:
-            if self._pending:
-                self.cut()
-            if piece:
-                self.emit(piece)
-        self._find_lane()
+        try:
+            return self._vocabulary.piece(token, first and not self._continues)
+        except StreamError:
+            if before:  # what came before a bad id is still good
+                self._write(before)
+            raise
 
-    def _find_lane(self) -> None:
-        if not self._pending and (lane := self.lane_after(str, NO_STOPS)):
-            self._stops, self._write = lane
-            self._texts = self._vocabulary.texts
-        else:
-            self._texts = _NOTHING
-
-    def _add_bytes(self, fragment: bytes, final: bool = False) -> None:
+    def _characters(self, fragment: bytes, final: bool = False) -> str:
+        """The characters that `fragment` completes."""
         data = self._pending + fragment
         if self._vocabulary.byte_fallback:  # SentencePiece shows each stray byte on its own
             text, used = utf_8_decode(data, "surrogateescape", final)
@@ -82,8 +92,7 @@ class _Decoder(Machine[Tokens, Chunk]):
         else:
             text, used = utf_8_decode(data, "replace", final)
         self._pending = data[used:]
-        if text:
-            self.emit(text)
+        return text
 
 
 def _as_ids(item: Any) -> list[int]:
@@ -92,7 +101,7 @@ def _as_ids(item: Any) -> list[int]:
             return list(map(index, item))
     except TypeError:
         pass
-    raise misfit("decode", item, "Give it lists of token ids, or leave it out to parse text.")
+    raise misfit("decode", item, NEEDS_IDS)
 
 
 def decode(tokenizer: Any, *, continues: bool = False) -> Pipeline[Tokens, Chunk]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from streamkit.errors import StreamError
 from streamkit.events import BlockEnd, Control, Diagnostic, Event, Finish, Text
 from streamkit.lookahead import Lookahead
-from streamkit.machine import NO_STOPS, Done, Lane, Machine
+from streamkit.machine import Done, Machine, Sink
 from streamkit.pipeline import Pipeline, machine_stage
 
 MAX_STOP_CHARACTERS = 4096
@@ -15,21 +15,27 @@ MAX_STOP_CHARACTERS = 4096
 class _Stopper(Machine[Event, Event]):
     def __init__(self, emit: Callable[[Event], None], strings: list[str]) -> None:
         self.emit = emit
+        self._write = self.outlet(Text)
         self._look = Lookahead(*strings)
         self._starts = frozenset(string[0] for string in strings)
 
     def feed(self, event: Event) -> None:
         if type(event) is Text:
-            if self._look.held or not self._starts.isdisjoint(event.text):
-                self._pass_on(self._look.feed(event.text))
-                return
-        elif self._look.held and not isinstance(event, Control | Diagnostic):
+            self._take(event.text)
+            return
+        if self._look.held and not isinstance(event, Control | Diagnostic):
             self.finish()
         self.emit(event)
 
-    def lane(self, kind: Callable[[str], Event]) -> Lane | None:
-        stops = self._starts if kind is Text else NO_STOPS
-        return None if self._look.held else self.lane_after(kind, stops)
+    def inlet(self, kind: Callable[[str], Event]) -> Sink:
+        # Other kinds of block begin with an event that has released what was held.
+        return self._take if kind is Text else self.outlet(kind)
+
+    def _take(self, text: str) -> None:
+        if self._look.held or not self._starts.isdisjoint(text):
+            self._pass_on(self._look.feed(text))
+        else:
+            self._write(text)
 
     def finish(self) -> None:
         self._pass_on(self._look.flush())
@@ -43,7 +49,7 @@ class _Stopper(Machine[Event, Event]):
     def _pass_on(self, pieces: Iterable[str | re.Match[str]]) -> None:
         for piece in pieces:
             if isinstance(piece, str):
-                self.emit(Text(piece))
+                self._write(piece)
             else:
                 self.emit(BlockEnd("text"))
                 self.emit(Finish("stop", stop_sequence=piece[0]))

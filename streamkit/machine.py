@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Sequence
-from functools import lru_cache
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from streamkit.errors import StageMismatchError, UsageError
@@ -10,27 +9,11 @@ from streamkit.errors import StageMismatchError, UsageError
 In = TypeVar("In")
 Out = TypeVar("Out")
 
-Lane: TypeAlias = tuple[frozenset[str], Callable[[str], bool | None]]
-"""A shortcut through machines that would only pass text on: `(stops, write)`.
-
-Writing text that has none of the characters `stops` does exactly what feeding it would, so a
-common token costs one test, however many stages there are. The lane closes when anything else is
-fed, or when `write` returns True.
-"""
-
-NO_STOPS: frozenset[str] = frozenset()
-
-
-@lru_cache(maxsize=1024)
-def union(left: frozenset[str], right: frozenset[str]) -> frozenset[str]:
-    """Stops come from a few fixed sets, and a look-up is quicker than a union."""
-    return left | right
+Sink: TypeAlias = Callable[[str], None]
 
 
 class Machine(Generic[In, Out]):
     """One run of a built-in stage. It does no I/O, and passes its output to `emit`."""
-
-    after: "Machine[Out, Any] | None" = None  # the machine that `emit` feeds, if it is one
 
     def __init__(self, emit: Callable[[Out], None]) -> None:
         self.emit = emit
@@ -49,18 +32,21 @@ class Machine(Generic[In, Out]):
         """Write `error` into the output and return True, or leave it to a later stage."""
         return False
 
-    def lane(self, kind: Callable[[str], Any]) -> Lane | None:
-        """The lane for items made by `kind(text)`, or None if there is none just now."""
-        feed = self.feed
-        return NO_STOPS, lambda text: feed(kind(text))
+    def inlet(self, kind: Callable[[str], Any]) -> Sink:
+        """A function that does what `feed(kind(text))` does.
 
-    def lane_after(self, kind: Callable[[str], Any], stops: frozenset[str]) -> Lane | None:
-        """The lane for emitting `kind(text)`, closed to `stops` as well."""
-        if self.after is None:
-            emit = self.emit
-            return stops, lambda text: emit(kind(text))
-        lane = self.after.lane(kind)
-        return lane and (union(lane[0], stops), lane[1])
+        Most items are pieces of text, so a machine may override this to skip their wrapping.
+        """
+        feed = self.feed
+        return lambda text: feed(kind(text))
+
+    def outlet(self, kind: Callable[[str], Any]) -> Sink:
+        """A function that does what `emit(kind(text))` does: the next machine's inlet, if any."""
+        emit: Any = self.emit
+        after = getattr(emit, "__self__", None)
+        if isinstance(after, Machine) and emit == after.feed:
+            return after.inlet(kind)
+        return lambda text: emit(kind(text))
 
     @property
     def held(self) -> str:
@@ -90,12 +76,9 @@ class Chain:
         self.output: deque[Any] = deque()
         self.machines: deque[Machine[Any, Any]] = deque()
         self.feed: Callable[[Any], None] = self.output.append
-        after = None
         for factory in reversed(factories):
-            machine = factory(self.feed)
-            machine.after, after = after, machine
-            self.machines.appendleft(machine)
-            self.feed = machine.feed
+            self.machines.appendleft(factory(self.feed))
+            self.feed = self.machines[0].feed
 
     def run(self, source: Iterator[Any]) -> Generator[Any, None, None]:
         feed, output = self.feed, self.output

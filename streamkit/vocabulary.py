@@ -2,10 +2,14 @@
 
 import re
 from functools import lru_cache
+from numbers import Integral
 from typing import Any
 
 from streamkit.errors import StreamError, UsageError
 from streamkit.events import Control
+from streamkit.machine import misfit
+
+NEEDS_IDS = "Give it lists of token ids, or leave it out to parse text."
 
 _FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
@@ -18,7 +22,7 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 
 
 class Vocabulary:
-    """One tokenizer's tables. `texts` has the tokens that are whole characters."""
+    """One tokenizer's tables: `texts` of ordinary tokens, and `fragments` of characters."""
 
     def __init__(self, tokenizer: Any) -> None:
         backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
@@ -40,11 +44,12 @@ class Vocabulary:
                 f"{type(tokenizer).__name__}. Load one with Tokenizer.from_pretrained(name)."
             )
         self._backend = backend
-        self.texts: dict[int, str] = {i: Control(t.content) for i, t in added.items() if t.special}
-        self.controls = frozenset(map(str, self.texts.values()))
+        self.texts: dict[int, str] = {}
+        self._controls = {i: Control(token.content) for i, token in added.items() if token.special}
+        self.controls = frozenset(map(str, self._controls.values()))
         self.added = frozenset(token.content for token in added.values())
         self.byte_fallback = False
-        self._fragments: dict[int, bytes] = {}
+        self.fragments: dict[int, bytes] = {}
         self._openings: dict[int, str] = {}
         # Decoders treat a text's first token specially, so tokens are decoded after this one.
         self._anchor = next(i for i in range(self.size) if self._decode(i).isalnum())
@@ -52,7 +57,8 @@ class Vocabulary:
 
     def piece(self, token: int, first: bool = False) -> str | bytes:
         """A token's text or, if it holds part of a character, its bytes."""
-        piece = self.texts.get(token) or self._fragments.get(token) or self._learn(token)
+        known = self._controls.get(token) or self.texts.get(token) or self.fragments.get(token)
+        piece = known or self._learn(token)
         if first and type(piece) is str:
             if token not in self._openings:
                 self._openings[token] = self._decode(token)
@@ -60,6 +66,8 @@ class Vocabulary:
         return piece
 
     def _learn(self, token: int) -> str | bytes:
+        if not isinstance(token, Integral):
+            raise misfit("decode", token, NEEDS_IDS)
         spelling = self._spelling(token) if 0 <= token < 2**31 else None
         if spelling is None:
             raise StreamError(
@@ -73,10 +81,10 @@ class Vocabulary:
             return text
         if fallback := _FALLBACK_BYTE.fullmatch(spelling):
             self.byte_fallback = True
-            self._fragments[token] = bytes.fromhex(fallback[1])
+            self.fragments[token] = bytes.fromhex(fallback[1])
         else:
-            self._fragments[token] = bytes(_BYTE_OF[char] for char in spelling)
-        return self._fragments[token]
+            self.fragments[token] = bytes(_BYTE_OF[char] for char in spelling)
+        return self.fragments[token]
 
     def _decode(self, *tokens: int) -> str:
         text: str = self._backend.decode(list(tokens), skip_special_tokens=False, **self._options)

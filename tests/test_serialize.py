@@ -100,7 +100,7 @@ def test_usage_is_counted_when_a_stop_string_ends_the_turn():
     tokenizer = toy_model.byte_level()
     thought, answer = (tokenizer.encode(text).ids for text in ("<think>hm</think>", "a b STOP"))
     stages = reader(Turn("hermes"), tokenizer) | stop_at("STOP")
-    _, body = whole("openai-chat", [Start(7), thought, answer, answer], stages)
+    _, body = whole("openai-chat", [Start(7), *([id] for id in thought), answer, answer], stages)
     assert body["usage"]["total_tokens"] == 7 + len(thought) + len(answer)
     assert 0 < body["usage"]["completion_tokens_details"]["reasoning_tokens"] <= len(thought)
 

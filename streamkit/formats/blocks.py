@@ -11,7 +11,6 @@ from streamkit.formats.reader import Reading
 from streamkit.formats.splitter import Splitter
 from streamkit.formats.templates import FIELDS, Watch, each, head, unwrap
 from streamkit.jsonscan import STRING_BREAKS
-from streamkit.machine import Lane, union
 
 _SPELLED_TOKEN = re.compile(r"<\|\w+\|>")
 _WORD = re.compile(FIELDS["author"])
@@ -29,11 +28,6 @@ class BlockSplitter(Splitter):
     @property
     def held(self) -> str:
         return unwrap(self._header + self.buffer)
-
-    def lane(self, kind: Callable[[str], Any]) -> Lane | None:
-        if self.stops is not None and self.sink == self._pass_json and not self._escaped:
-            return self.lane_after(Text, union(self.stops, STRING_BREAKS))
-        return super().lane(kind)
 
     def read_turn(self) -> Reading[None]:
         assert isinstance(self.format.layout, Blocks)
@@ -142,4 +136,4 @@ class BlockSplitter(Splitter):
             plain = ("\\" * self._escaped + text).replace("\\\\", "").replace('\\"', "")
             self._in_string ^= plain.count('"') % 2 == 1
             self._escaped = plain.endswith("\\")
-        self.emit(Text(text))
+        self.write_text(text)

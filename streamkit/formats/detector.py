@@ -26,10 +26,11 @@ from streamkit.events import (
 from streamkit.formats.definition import Calls, Syntax
 from streamkit.formats.openers import Opener, headers, openers
 from streamkit.formats.prose import ProseReader
-from streamkit.formats.reader import Found, Gathered, Reading, Sink
+from streamkit.formats.reader import Found, Gathered, Reading
+from streamkit.machine import Sink
 from streamkit.formats.templates import TOKEN, Watch, each, unwrap
 from streamkit.jsonscan import STRING_BREAKS, JsonScanner, escape
-from streamkit.machine import NO_STOPS, Lane, misfit
+from streamkit.machine import misfit
 
 if TYPE_CHECKING:
     from streamkit.turn import Turn
@@ -48,6 +49,7 @@ class Detector(ProseReader):
 
     def __init__(self, emit: Callable[[Event], None], turn: Turn) -> None:
         super().__init__(emit, turn)
+        self.argue = self.outlet(Arguments)
         self.name = ""  # of the call being read
         self.in_call = self._has_spoken = self._after_call = False
         self._calls_ended = 0
@@ -57,13 +59,8 @@ class Detector(ProseReader):
     def feed(self, event: Any) -> None:
         kind = type(event)
         if kind is Text:
-            text = event.text
-            if self.stops is None or not self.stops.isdisjoint(text):
-                if self.grammar is None:
-                    self._begin_block(None)
-                self.read(text)
-            elif text:
-                self.sink(text)
+            if event.text:
+                self.read(event.text)
         elif kind is Reasoning:
             self.emit(event)
         elif kind is Control and self.grammar is not None:
@@ -71,19 +68,11 @@ class Detector(ProseReader):
         else:
             self._handle(event)
 
-    def lane(self, kind: Callable[[str], Any]) -> Lane | None:
-        if kind is not Text:
-            return self.lane_after(kind, NO_STOPS)
-        if self.stops is None:
-            return (NO_STOPS, self.read) if self.grammar else None
-        if self.sink == self.argue:
-            return self.lane_after(Arguments, self.stops)
-        if self.sink == self.say:
-            return self.prose_lane()
-        if self.sink == self.argue_string and (lane := self.lane_after(Arguments, self.stops)):
-            stops, write = lane
-            return stops, lambda text: write(quote(text)[1:-1])
-        return None
+    def inlet(self, kind: Callable[[str], Any]) -> Sink:
+        return self.read if kind is Text else self.outlet(kind)
+
+    def start_grammar(self) -> None:
+        self._begin_block(None)
 
     def finish(self) -> None:
         self._end_block(cut=False)
@@ -265,11 +254,8 @@ class Detector(ProseReader):
             self.emit(Diagnostic("unknown_tool", f"The model called {name!r}, an undeclared tool."))
         self.emit(CallStart(name, call_id))
 
-    def argue(self, json: str) -> None:
-        self.emit(Arguments(json))
-
     def argue_string(self, text: str) -> None:
-        self.emit(Arguments(escape(text)))
+        self.argue(quote(text)[1:-1])
 
     def end_call(self) -> None:
         self.in_call = False

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from streamkit.events import Diagnostic
 from streamkit.formats.definition import Syntax
 from streamkit.formats.literal_syntax import Literals
-from streamkit.formats.reader import Gathered, Reading, Sink
+from streamkit.formats.reader import Gathered, Reading
+from streamkit.machine import Sink
 from streamkit.formats.templates import Watch
 from streamkit.jsonscan import JsonScanner
 

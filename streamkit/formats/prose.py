@@ -10,12 +10,10 @@ from streamkit.events import BlockEnd, BlockKind, BlockStart, Control, Event, Re
 from streamkit.formats.openers import Opener
 from streamkit.formats.reader import Found, Reader, Reading
 from streamkit.formats.templates import TOKEN, Watch
-from streamkit.machine import Lane, union
 
 if TYPE_CHECKING:
     from streamkit.turn import Turn
 
-_MARKDOWN = frozenset("`\n")
 _WORD = re.compile(r"[\w.:-]*")
 _FIRST = re.compile(f"\n*(?:{TOKEN.pattern}|.)", re.DOTALL)
 _STARTS = {kind: BlockStart(kind) for kind in ("reasoning", "text")}
@@ -29,7 +27,7 @@ class ProseReader(Reader):
         self.turn = turn
         self.format = turn.format
         self.kind: BlockKind = "text"
-        self.delta: type[Text | Reasoning] = Text
+        self.write = self.write_text = self.outlet(Text)
         self.is_open = self.fenced = False
         self.last = "\n"  # the prose's latest characters
 
@@ -42,7 +40,8 @@ class ProseReader(Reader):
 
     def begin_prose(self, kind: BlockKind, prefill: str = "") -> None:
         """What `say` writes from here on. The block opens with its first character."""
-        self.kind, self.delta = kind, Text if kind == "text" else Reasoning
+        self.kind = kind
+        self.write = self.write_text if kind == "text" else self.outlet(Reasoning)
         self.fenced, self.last = False, "\n"
         if prefill:
             self._follow(prefill)
@@ -63,13 +62,7 @@ class ProseReader(Reader):
             self._follow(text)
         else:
             self.last = text
-        self.emit(self.delta(text))
-
-    def prose_lane(self) -> Lane | None:
-        """The lane for `say`, open to text that cannot change what counts as quoted."""
-        if self.stops is None or not self.is_open or self.last[-1] in _MARKDOWN:
-            return None
-        return self.lane_after(self.delta, union(self.stops, _MARKDOWN))
+        self.write(text)
 
     def say_token(self, token: str) -> None:
         """A control token never shows, unless it is a marker of ours that the model quoted."""

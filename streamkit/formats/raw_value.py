@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from streamkit.formats.reader import Gathered, Sink
+from streamkit.formats.reader import Gathered
+from streamkit.machine import Sink
 from streamkit.formats.schema import NOT_STRING, STRING
 from streamkit.jsonscan import MAX_SCALAR, NUMBER, JsonScanner, escape
 

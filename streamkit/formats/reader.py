@@ -6,22 +6,22 @@ and goes straight to its sink.
 """
 
 import re
-from collections.abc import Callable, Container, Generator
+from collections.abc import Callable, Generator
 from typing import Any, TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from streamkit.errors import StreamError
 from streamkit.events import Event
-from streamkit.formats.templates import TOKEN, TOKEN_END, TOKEN_START, Watch
+from streamkit.formats.templates import TOKEN, TOKEN_END, TOKEN_START, BoundWatch, Watch
 from streamkit.lookahead import SLICE
-from streamkit.machine import Machine
+from streamkit.machine import Machine, Sink
 
 T = TypeVar("T")
 Reading: TypeAlias = Generator[None, None, T]
-Sink: TypeAlias = Callable[[str], None]
 
 MAX_GATHERED = 16 * 1024 * 1024
+_UNDECIDED = object()
 NO_CONTROLS: frozenset[str] = frozenset()
 
 
@@ -63,37 +63,59 @@ class Reader(Machine[Any, Event]):
         self.buffer = ""
         self.ended = self.was_cut = False
         self.grammar: Reading[None] | None = None
-        self.stops: frozenset[str] | None = None  # if set, text without them is plain
         self.sink: Sink = self.unread
-        self.ambiguous: Container[str] = ()
+        self.stops: frozenset[str] | None = None  # if set, text without them goes to the sink
+        self._awaited: BoundWatch | None = None
+        self._anchored = False
 
     # Driving the grammar.
 
-    def read(self, text: str) -> bool:
-        """Take text that is not plain, and return whether the grammar went on."""
-        if len(text) > SLICE:
+    def read(self, text: str) -> None:
+        """Take more text. The grammar goes on only if what it waits for is now decided."""
+        stops = self.stops
+        if stops is not None and (not stops or stops.isdisjoint(text)):
+            self.sink(text)
+        elif len(text) > SLICE:
             for start in range(0, len(text), SLICE):
                 self.read(text[start : start + SLICE])
-            return True
-        self.buffer = buffer = self.buffer + text
-        if buffer in self.ambiguous:
-            self.stops = None
-            return False
-        self._resume()
-        return True
-
-    def _resume(self) -> None:
-        self.stops, self.ambiguous = None, ()
-        next(self.grammar, None)  # type: ignore[arg-type]
+        else:
+            self.buffer += text
+            if self._awaited is None or self._advance() is not _UNDECIDED:
+                self._resume()
 
     def read_control(self, token: str) -> None:
-        self.read(TOKEN_START + token + TOKEN_END)
+        self.buffer += TOKEN_START + token + TOKEN_END
+        self._resume()
 
     def end(self, cut: bool) -> None:
         """No more text is coming, so the grammar runs to its end."""
         self.ended, self.was_cut = True, cut
         self._resume()
         self.grammar = None
+
+    def _resume(self) -> None:
+        self.stops = self._awaited = None
+        if self.grammar is None:
+            self.start_grammar()
+        next(self.grammar, None)  # type: ignore[arg-type]
+
+    def start_grammar(self) -> None:
+        """Text has come while there is no grammar to read it."""
+        raise NotImplementedError
+
+    def _advance(self) -> Any:
+        """Release what lies before the awaited marker. Give its match, None or _UNDECIDED."""
+        text, markers = self.buffer, self._awaited
+        assert markers is not None
+        if self._anchored:
+            start, match = markers.matched.get(text) or markers.find(text, True)
+            return match or (None if start else _UNDECIDED)
+        start, match = markers.searched.get(text) or markers.find(text)
+        self.buffer = text[start:]
+        self.stops = None if self.buffer else markers.starts
+        if start:
+            self.sink(text[:start])
+        return match or _UNDECIDED
 
     # What grammars are made of.
 
@@ -104,45 +126,38 @@ class Reader(Machine[Any, Event]):
         """
         markers = watch[self.controls]
         while True:
-            start, match = markers.find(text := self.buffer) if self.buffer else (0, None)
-            if start:
-                self.buffer = text[start:]
-                sink(text[:start])
-            at_end = match is None and self.ended
+            self._awaited, self._anchored, self.sink = markers, False, sink
+            match = self._advance()
+            at_end = match is _UNDECIDED
+            if at_end and not self.ended:
+                yield
+                continue
+            self.stops = self._awaited = None
             if at_end:
-                match = markers.match(self.buffer)
+                match = markers.match(self.buffer) if self.buffer else None
                 if match is None or (match.re is TOKEN and self.was_cut):
                     return None
-            if match is None:
-                self.sink, self.ambiguous = sink, markers.ambiguous
-                if self.buffer:
-                    markers.remember(self.buffer)
-                else:
-                    self.stops = markers.starts
-                yield
-            elif match.re is TOKEN:
-                self.buffer = self.buffer[len(match[0]) :]
-                on_token(match[1])
-            else:
+            if match.re is not TOKEN:
                 return self._take(markers.labels[match.re], match, at_end)
+            self.buffer = self.buffer[len(match[0]) :]
+            on_token(match[1])
 
     def expect(self, watch: Watch) -> Reading[Found | None]:
         """Take the marker that comes next, or return None if none does."""
         markers = watch[self.controls]
         while True:
-            start, match = markers.find(self.buffer, True) if self.buffer else (0, None)
-            at_end = start == 0 and match is None
-            if at_end and not self.ended:
-                if self.buffer:
-                    markers.remember(self.buffer)
-                self.ambiguous = markers.ambiguous
-                yield
-                continue
-            if at_end:
-                match = markers.match(self.buffer)
-            if match is None or match.re is TOKEN:
-                return None
-            return self._take(markers.labels[match.re], match, at_end)
+            self._awaited, self._anchored = markers, True
+            match = self._advance()
+            at_end = match is _UNDECIDED
+            if not at_end or self.ended:
+                break
+            yield
+        self._awaited = None
+        if at_end:
+            match = markers.match(self.buffer) if self.buffer else None
+        if match is None or match.re is TOKEN:
+            return None
+        return self._take(markers.labels[match.re], match, at_end)
 
     def could_be(self, watch: Watch) -> bool:
         """Whether what is left could be the start of a marker."""

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from streamkit.errors import UsageError
 from streamkit.events import Control, Decoding, Event, Finish, ReasoningEnd, Start, Text
 from streamkit.formats.prose import ProseReader
-from streamkit.formats.reader import Found, Reading, Sink
+from streamkit.formats.reader import Found, Reading
+from streamkit.machine import Sink
 from streamkit.formats.templates import unwrap
-from streamkit.machine import Lane, misfit
+from streamkit.machine import misfit
 
 if TYPE_CHECKING:
     from streamkit.turn import Turn
@@ -31,10 +32,8 @@ class Splitter(ProseReader):
 
     def feed(self, item: Any) -> None:
         if type(item) is str:
-            if self.stops is None or not self.stops.isdisjoint(item):
+            if item:
                 self.read(item)
-            elif item:
-                self.sink(item)
         elif type(item) is Control:
             self.read_control(item)
         elif isinstance(item, Decoding):
@@ -50,12 +49,11 @@ class Splitter(ProseReader):
         else:
             raise misfit("split_reasoning", item, "Give it text, or put decode(tokenizer) first.")
 
-    def lane(self, kind: Callable[[str], Any]) -> Lane | None:
-        if self.stops is None or not self.is_open:
-            return None
-        if self.sink == self.pass_text:
-            return self.lane_after(Text, self.stops)
-        return self.prose_lane() if self.sink == self.say else None
+    def inlet(self, kind: Callable[[str], Any]) -> Sink:
+        return self.read if kind is str else super().inlet(kind)
+
+    def start_grammar(self) -> None:
+        raise UsageError("The source gave text after Finish, which must be the last item.")
 
     def finish(self) -> None:
         if not self.ended:
@@ -95,7 +93,8 @@ class Splitter(ProseReader):
         """Like `say`, for text whose markup is left to `detect_tools`."""
         if not self.is_open:
             self.open_block()
-        self.emit(Text(text))
+        self.sink = self.write_text  # now that the block is open
+        self.write_text(text)
 
     def pass_token(self, token: str) -> None:
         if not self.is_open:
@@ -108,9 +107,3 @@ class Splitter(ProseReader):
         self.end(cut)
         self.end_prose(cut)
         self.end_reasoning()
-        self.grammar = _refuse_more()
-
-
-def _refuse_more() -> Reading[None]:
-    raise UsageError("The source gave text after Finish, which must be the last item.")
-    yield

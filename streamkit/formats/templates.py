@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from streamkit.lookahead import Markers
+from streamkit.lookahead import Markers, Search
 
 Templates: TypeAlias = str | tuple[str, ...]
 """One template, or several alternatives."""
@@ -41,7 +41,7 @@ _SPACE = r"[ \t\r\n]{0,256}"
 _DELIMITED_NAME = r"\w[\w.:/@$ -]{0,127}"
 _FIELD = re.compile(r"(~|\{(?:" + "|".join(FIELDS) + r")\})")
 _HEAD_END = re.compile(r"(?!\{suffix|\{tilde)" + _FIELD.pattern)
-_MAX_REMEMBERED = 2048
+_MAX_REMEMBERED, _LONGEST_REMEMBERED = 4096, 128
 
 
 def each(templates: Templates) -> tuple[str, ...]:
@@ -102,13 +102,20 @@ class BoundWatch(Markers):
         self.labels = dict(reversed(list(zip(self.patterns, labels, strict=True))))
         characters = set("~ \t\r\n\\").union(*(template for _, template in entries))
         self.starts = frozenset(filter(self.could_begin, characters))
-        # Markup comes in the same few spellings, so a look-up can replace most searches.
-        self.ambiguous: set[str] = set()
+        # Markup, and text that looks like it, comes in few spellings, so searches are remembered.
+        self.searched: dict[str, Search] = {}
+        self.matched: dict[str, Search] = {}
 
-    def remember(self, ambiguous: str) -> None:
-        if len(self.ambiguous) >= _MAX_REMEMBERED:
-            self.ambiguous.clear()
-        self.ambiguous.add(ambiguous)
+    def find(self, text: str, anchored: bool = False) -> Search:
+        known = self.matched if anchored else self.searched
+        found = known.get(text)
+        if found is None:
+            found = super().find(text, anchored)
+            if len(known) >= _MAX_REMEMBERED:
+                known.clear()
+            if len(text) <= _LONGEST_REMEMBERED:
+                known[text] = found
+        return found
 
 
 class Watch(dict[frozenset[str], BoundWatch]):

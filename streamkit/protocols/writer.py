@@ -26,7 +26,7 @@ from streamkit.events import (
     Text,
     Usage,
 )
-from streamkit.machine import NO_STOPS, Lane, Machine, misfit
+from streamkit.machine import Machine, Sink, misfit
 from streamkit.protocols.frames import Body, DeltaFrame, Frame, Json, Refusal, to_json
 
 log = logging.getLogger("streamkit")
@@ -164,8 +164,14 @@ class Writer(Machine[Event, Frame]):
         elif not self.ended:
             self._handle(event)
 
-    def lane(self, kind: Callable[[str], Any]) -> Lane | None:
-        return (NO_STOPS, self.write_delta) if kind is self.flowing else None
+    def inlet(self, kind: Callable[[str], Any]) -> Sink:
+        def write(text: str) -> None:
+            if self.flowing is kind and text:
+                self.write_delta(text)
+            else:
+                self.feed(kind(text))
+
+        return write
 
     def finish(self) -> None:
         self.feed(Finish())
