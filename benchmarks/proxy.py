@@ -6,7 +6,12 @@ python benchmarks/proxy.py LITELLM/bin/litellm
 
 import asyncio
 import json
+import os
+import secrets
+import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -17,9 +22,10 @@ from mock_upstream import request_for
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from serving import PATHS, process
+from serving import PATHS, free_port, process
 
 ROUNDS = 3
+KEY = f"sk-{secrets.token_hex(32)}"
 # Streams at once, chunks in each, and the seconds between chunks.
 LOADS = {
     "1 stream, unpaced": (1, 5000, 0),
@@ -59,7 +65,7 @@ async def cost(server, protocol, streams, count, seconds):
         async with session.post(server.url + PATHS[protocol], json=request) as response:
             assert (await response.read()).count(b'"w-') == count
 
-    async with aiohttp.ClientSession() as session:
+    async with aiohttp.ClientSession(headers={"authorization": f"Bearer {KEY}"}) as session:
         before = cpu_seconds(server)
         await asyncio.gather(*(read(session) for _ in range(streams)))
         return (cpu_seconds(server) - before) / (streams * count) * 1e6
@@ -79,17 +85,30 @@ def compare(ours, theirs):
             print(f"{protocol} | {name} | {own:.0f} | {peer:.0f} | {peer / own:.1f}x", flush=True)
 
 
+@contextmanager
+def litellm_proxy(program, config):
+    """Unlike our servers, it answers /health only to its key."""
+    port = free_port()
+    command = [program, "--config", config, "--host", "127.0.0.1", "--port", str(port)]
+    environment = os.environ | OFFLINE | {"LITELLM_MASTER_KEY": KEY}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as server:
+        server.url = f"http://127.0.0.1:{port}"
+        try:
+            while "LISTEN" not in [c.status for c in psutil.Process(server.pid).net_connections()]:
+                assert server.poll() is None
+                time.sleep(0.2)
+            yield server
+        finally:
+            server.terminate()
+
+
 def main(litellm):
     mock = [sys.executable, Path(__file__).with_name("mock_upstream.py")]
     with TemporaryDirectory() as folder, process(mock, f"{folder}/mock") as upstream:
         config = Path(folder, "litellm.yaml")
         config.write_text(json.dumps(litellm_config(upstream.url)))
         own = [sys.executable, "-m", "streamkit", "proxy", "--upstream", upstream.url]
-        peer = [litellm, "--config", config, "--host", "127.0.0.1"]
-        with (
-            process(own, f"{folder}/own") as ours,
-            process(peer, f"{folder}/peer", **OFFLINE) as theirs,
-        ):
+        with process(own, f"{folder}/own") as ours, litellm_proxy(litellm, config) as theirs:
             compare(ours, theirs)
 
 

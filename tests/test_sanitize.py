@@ -86,6 +86,16 @@ def test_long_arguments_that_are_sent_again(cumulative):
     assert accumulate("openai-chat", output)["calls"][0]["arguments"] == json.loads(text)
 
 
+@pytest.mark.parametrize(
+    "text", [b'b","role":"assistant', b"\xff", b"a\\", b'a"}}]}\ndata: {"a":[{"b":{"c":"', b"a\tb"]
+)
+def test_a_frame_that_only_looks_like_the_one_before_is_checked(text):
+    frame = sse_of(chunk(content="a"))
+    sse = sse_of(ROLE, frame, frame.replace(b'"a"', b'"%s"' % text), chunk("stop"), "[DONE]")
+    assert violations("openai-chat", sse) != []
+    assert violations("openai-chat", repaired("openai-chat", sse)) == []
+
+
 def test_half_surrogates_and_infinities_survive():
     text = chunk(content="\ud83c") | {"logprob": float("-inf")}
     valid = sse_of(ROLE, text, chunk("stop"), "[DONE]")

@@ -20,7 +20,8 @@ _EVENT_LINE = re.compile(rb"event: ([\w.]{1,80})\n")
 _SPACE = re.compile(r"\s*")
 _WHOLE_FRAME = re.compile(rb"[\r\n](?:\r|(?<=\n)\n|\r\n)\Z")
 _decode_object = Decoder(dict).decode
-_CR = ord("\r")
+_decode_string = Decoder(str).decode
+_CR, _BACKSLASH = b"\r\\"
 _FIELDS = ("event", "data", "", "id", "retry")
 
 
@@ -108,6 +109,33 @@ def _event_name(head: bytes) -> str:
     if not (line := _EVENT_LINE.fullmatch(head)):
         raise ValueError  # which keeps long or odd heads out of the cache
     return line[1].decode()
+
+
+class TextPattern:
+    """A frame with a gap for one string: what a mold is to another server's frames."""
+
+    __slots__ = ("_head", "_tail")
+
+    def __init__(self, head: bytes, tail: bytes) -> None:
+        self._head, self._tail = head + b'"', b'"' + tail
+
+    @classmethod
+    def around(cls, text: str, wire: bytes) -> "TextPattern | None":
+        """The pattern of a frame, if there is no doubt about where its `text` is."""
+        if _BACKSLASH in wire:
+            return None
+        pieces = wire.split(f'"{text}"'.encode())
+        return cls(*pieces) if len(pieces) == 2 else None
+
+    def fits(self, wire: bytes) -> bool:
+        """Whether `wire` differs from the pattern's frame in nothing but its text."""
+        if not (wire.startswith(self._head) and wire.endswith(self._tail)):
+            return False
+        try:
+            _decode_string(wire[len(self._head) - 1 : len(wire) - len(self._tail) + 1])
+        except (ValueError, DecodeError):
+            return False
+        return True
 
 
 def salvage(wire: bytes, report: Callable[[str, str], None]) -> Iterator[tuple[str | None, Any]]:

@@ -12,6 +12,7 @@ from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import DeltaFrame, Frame, Json
 from streamkit.protocols.payloads import (
     END_MARKER,
+    TextPattern,
     Unmendable,
     as_dict,
     as_str,
@@ -94,6 +95,7 @@ class Repairer(Machine[Frame, Frame]):
         self.mold: Any = None  # frames of this mold are legal, if `arguments` takes their text
         self.arguments: CallArguments | None = None
         self._waiting: list[Message] | None = None
+        self._pattern: TextPattern | None = None
         self._held = 0
         self._on_repair = on_repair
         self._logged: tuple[str, ...] = ()
@@ -135,9 +137,12 @@ class Repairer(Machine[Frame, Frame]):
 
     def read(self, frame: Frame) -> None:
         """Check a frame about which nothing is known."""
-        self.mold = None
         if not isinstance(frame, Frame):
             raise misfit("sanitize", frame, "Put serialize or parse_sse before it.")
+        if self._pattern and self._pattern.fits(frame.wire):
+            self.emit(frame)
+            return
+        self.mold = self._pattern = None
         try:
             if not (plain := read_plain(frame.wire)):
                 self._read_slowly(frame)
@@ -269,10 +274,16 @@ class Repairer(Machine[Frame, Frame]):
         """Pass a message on, as its original bytes if it is unchanged."""
         self.emit(message.frame or write_frame(message.payload, message.name))
 
-    def trust(self, message: Message, arguments: CallArguments | None = None) -> None:
-        """A delta was legal as it came, so others of its mold are too until something changes."""
-        if type(message.frame) is DeltaFrame and message.position == self.position:
-            self.mold, self.arguments = message.frame.mold, arguments
+    def trust(self, message: Message, arguments: CallArguments | None, text: str = "") -> None:
+        """A delta was legal as it came, so others like it are too until something changes.
+
+        It continues `arguments`, or else has a `text` that the rules do not look into.
+        """
+        if message.frame and message.position == self.position:
+            if type(message.frame) is DeltaFrame:
+                self.mold, self.arguments = message.frame.mold, arguments
+            elif text:
+                self._pattern = TextPattern.around(text, message.frame.wire)
 
     def _read_slowly(self, frame: Frame) -> None:
         intact: Frame | None = frame

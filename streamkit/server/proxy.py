@@ -124,7 +124,8 @@ class _Forwarder:
 
     async def _request(self, scope: Scope, url: URL, body: bytes) -> aiohttp.ClientResponse:
         self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            # Uvicorn closes an idle connection after 5 s, perhaps just as it is used again.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
             cookie_jar=aiohttp.DummyCookieJar(),  # one client's cookies are not another's
             timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
             skip_auto_headers=("accept", "content-type", "user-agent"),

@@ -12,6 +12,8 @@ from serving import PATHS, TOOLS, body, call, process
 
 pytestmark = scripted_only
 
+RULES = {"anthropic": "A9", "openai-chat": "C7", "openai-responses": "R7"}
+
 # The way to give the middleware options. This one also steps aside unless it is asked.
 RECOVERING = """
 from streamkit.server.middleware import SanitizeMiddleware
@@ -35,7 +37,9 @@ def vllm(script, tmp_path_factory):
     command += ["--middleware", "streamkit.server.middleware.SanitizeMiddleware"]
     command += ["--middleware", "recovering.Recovering"]
     environment = {"VLLM_PLUGINS": "scripted", "PYTHONPATH": str(folder)}
+    environment["LOG_LEVEL"] = "WARNING"  # a dependency of vLLM hides all but errors
     with process(command, folder / "log", **environment) as server:
+        server.log = folder / "log"
         yield server
 
 
@@ -58,6 +62,7 @@ def test_half_a_call_is_not_reported_as_a_whole_one(vllm, script, protocol):
     script(call(city="Paris and Rome")[:-20])
     got = ask(vllm, protocol)
     assert (got["calls"], got["end"]) == ([], "length")
+    assert f"breaks {RULES[protocol]}" in vllm.log.read_text()
 
 
 @every_protocol

@@ -124,7 +124,7 @@ class BlockRepairer(Repairer):
             block.signed = block.signed or field == "signature"
             self._address(message, block, given)
             self.send(message)
-            self.trust(message)
+            self.trust(message, None, as_str(delta.get(field)))
 
     def block_stop(self, message: Message) -> None:
         """Handle content_block_stop."""

@@ -14,12 +14,15 @@ _TEXTS = frozenset(("content", "reasoning", "reasoning_content", "refusal"))
 
 
 class Entry(Struct, gc=False):
-    """One entry of `choices`. `given` is the upstream's index, or else the entry's place."""
+    """One entry of `choices`. `given` is the upstream's index, or else the entry's place.
+
+    `text` is any one of its pieces of text or reasoning.
+    """
 
     json: Json
     delta: Json
     given: int
-    has_text: bool
+    text: str
     fragments: Sequence[Fragment]
     reason: Any
 
@@ -35,14 +38,14 @@ class ShapeRepairer(Repairer):
         for entry in self._objects(chunk, "choices", "C1"):
             if type(delta := entry.get("delta")) is not dict:
                 delta = self._add_delta(entry)
-            has_text = False
+            text = ""
             for key, value in delta.items():
                 if value is not None and key in _TEXTS:
                     if type(value) is not str:
                         self._mend_texts(delta)
-                        has_text = any(map(delta.get, _TEXTS))
+                        text = next(filter(None, map(delta.get, _TEXTS)), "")
                         break
-                    has_text = has_text or value != ""
+                    text = text or value
             fragments: Sequence[Fragment] = ()
             if delta.get("tool_calls") is not None:
                 fragments = list(map(Fragment.of, self._objects(delta, "tool_calls", "C3")))
@@ -50,7 +53,7 @@ class ShapeRepairer(Repairer):
                 self.put(entry, "finish_reason", None, "C7", "made an empty finish_reason null")
                 reason = None
             given = index if type(index := entry.get("index")) is int else len(entries)
-            entries.append(Entry(entry, delta, given, has_text, fragments, reason))
+            entries.append(Entry(entry, delta, given, text, fragments, reason))
             self._has_choices = True
         return entries
 
@@ -58,6 +61,8 @@ class ShapeRepairer(Repairer):
         """Make `target[key]` a list of objects."""
         value = target.get(key)
         if type(value) is list:
+            if len(value) > 1:
+                self.limit(f"{key} in one chunk", len(value) - 1)
             for item in value:
                 if type(item) is not dict or not item:
                     break

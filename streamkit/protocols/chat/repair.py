@@ -167,8 +167,10 @@ class ChatRepairer(ShapeRepairer):
             continued = self._fragment(choice, entry.given, fragment)
         if entry.reason is not None:
             self._finish_reason(choice, entry)
-        elif known and (continued or not entry.fragments):
+        elif known and continued:
             self.trust(self.current, continued)
+        elif known and not entry.fragments and len(self.current.view) == 1:
+            self.trust(self.current, None, entry.text)
 
     def _fragment(self, choice: _Choice, given: int, fragment: Fragment) -> CallArguments | None:
         """Mend one fragment. If it only continues a call, return that call's arguments."""
@@ -215,7 +217,7 @@ class ChatRepairer(ShapeRepairer):
         return [other for e in later for other in e.fragments if fragment.may_share_index(other)]
 
     def _after_the_finish(self, choice: _Choice, entry: Entry) -> None:
-        if entry.has_text:
+        if entry.text:
             raise Unmendable("C7", "text follows a finish_reason that has been sent")
         for fragment in entry.fragments:
             call = choice.calls and choice.calls.find(fragment)
@@ -227,7 +229,7 @@ class ChatRepairer(ShapeRepairer):
     def _finish_reason(self, choice: _Choice, entry: Entry) -> None:
         reason = entry.reason
         for later in self._entries_ahead(entry.given):
-            if later.has_text or later.fragments:
+            if later.text or later.fragments:
                 self.put(entry.json, "finish_reason", None, "C7", "put off an early finish_reason")
                 choice.claimed = reason
                 return
@@ -282,7 +284,7 @@ def _head_of(first: Message) -> Json:
 
 
 def _has_text(entries: Sequence[Entry]) -> bool:
-    return entries[0].has_text if len(entries) == 1 else any(e.has_text for e in entries)
+    return any(entry.text for entry in entries)
 
 
 def _any_is_cut(choice: _Choice) -> bool:
@@ -320,7 +322,7 @@ def _names_a_call(message: Message) -> bool:
 
 def _settles_a_fragment(message: Message) -> bool:
     for entry in message.view:
-        if entry.has_text or entry.reason is not None:
+        if entry.text or entry.reason is not None:
             return True
         for fragment in entry.fragments:
             if fragment.arguments or fragment.id:
@@ -329,4 +331,4 @@ def _settles_a_fragment(message: Message) -> bool:
 
 
 def _settles_a_finish(message: Message) -> bool:
-    return message.kind in _LAST or any(entry.has_text or entry.fragments for entry in message.view)
+    return message.kind in _LAST or any(entry.text or entry.fragments for entry in message.view)

@@ -221,6 +221,7 @@ class ResponsesRepairer(OutputRepairer):
     def _end_output(self, kind: str, response: Json) -> str:
         """Close every item, stream those that only the final output has, and return the ending."""
         final = response["output"]
+        self.limit("items", len(final) - 1)
         done = [item.done for item in self.items.all]
         if final != done or None in done:
             for item, claimed in self._pair(as_dicts(final)):
