@@ -45,8 +45,10 @@ class Vocabulary:
             )
         self._backend = backend
         self.texts: dict[int, str] = {}
-        self._controls = {i: Control(token.content) for i, token in added.items() if token.special}
-        self.controls = frozenset(map(str, self._controls.values()))
+        self.control_by_id = {
+            i: Control(token.content) for i, token in added.items() if token.special
+        }
+        self.controls = frozenset(map(str, self.control_by_id.values()))
         self.added = frozenset(token.content for token in added.values())
         self.byte_fallback = False
         self.fragments: dict[int, bytes] = {}
@@ -57,13 +59,18 @@ class Vocabulary:
 
     def piece(self, token: int, first: bool = False) -> str | bytes:
         """A token's text or, if it holds part of a character, its bytes."""
-        known = self._controls.get(token) or self.texts.get(token) or self.fragments.get(token)
+        known = self.control_by_id.get(token) or self.texts.get(token) or self.fragments.get(token)
         piece = known or self._learn(token)
         if first and type(piece) is str:
             if token not in self._openings:
                 self._openings[token] = self._decode(token)
             return self._openings[token]
         return piece
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of `text`, with nothing added."""
+        encoded = self._backend.encode(text, add_special_tokens=False)
+        return list(getattr(encoded, "ids", encoded))  # transformers gives the ids themselves
 
     def _learn(self, token: int) -> str | bytes:
         if not isinstance(token, Integral):

@@ -1,4 +1,4 @@
-"""Sources of tokens. An engine knows the events and the errors, and nothing else of streamkit."""
+"""Sources of tokens. An engine knows no format and no protocol."""
 
 from streamkit.engines.base import Engine, Sampling
 from streamkit.engines.local import LocalEngine

@@ -88,11 +88,3 @@ class Engine(ABC, Generic[Item]):
                 code="context_length_exceeded",
             )
         return room if wanted is None else min(room, wanted)
-
-
-def special_tokens(tokenizer: Any) -> dict[int, str]:
-    """The spelling of each token that the tokenizer flags as special, by id."""
-    added = getattr(tokenizer, "added_tokens_decoder", None)  # transformers' name for it
-    if added is None:
-        added = tokenizer.get_added_tokens_decoder()
-    return {id: token.content for id, token in added.items() if token.special}

@@ -1,9 +1,9 @@
 """An engine's stream in a file. docs/engines.md describes the format."""
 
 import time
+from codecs import getincrementaldecoder
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -11,13 +11,12 @@ from typing import Any, Self, TypeVar
 import msgspec
 from msgspec import Struct
 
-from streamkit.engines.base import special_tokens
 from streamkit.errors import StreamError, UsageError
 from streamkit.events import Chunk, Control, Decoding, Finish, Start
+from streamkit.vocabulary import Vocabulary, vocabulary_of
 
 VERSION = 1
 _PROMPT_TAIL = 200
-_CONTEXT_IDS = 8  # enough to hold a split character and the token before it
 
 Item = TypeVar("Item")
 
@@ -133,9 +132,10 @@ async def record(
 
     The keywords are notes for whoever reads it back. Of `prompt`, only the tail is kept.
     """
-    speller = _Speller(tokenizer)
+    vocabulary = vocabulary_of(tokenizer)
+    speller = _Speller(vocabulary)
     tail = prompt and prompt[-_PROMPT_TAIL:]
-    header = Header(VERSION, model, format, tail, list(tools), sorted(speller.specials.values()))
+    header = Header(VERSION, model, format, tail, list(tools), sorted(vocabulary.controls))
     began = time.monotonic()
 
     def write(**fields: Any) -> None:
@@ -164,32 +164,22 @@ async def record(
 class _Speller:
     """Tells what each id adds to the text: nothing, while it ends inside a character."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        self.specials = special_tokens(tokenizer)
-        self._decode = partial(tokenizer.decode, skip_special_tokens=False)
-        self._before: list[int] = []
-        self._waiting: list[int] = []
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._join = getincrementaldecoder("utf-8")("replace").decode
+        self._first = True
 
     def spell(self, ids: Sequence[int]) -> dict[str, Any]:
-        texts = []
-        for id in ids:
-            if id in self.specials:
-                self._before, self._waiting = [id], []
-                texts.append(self.specials[id])
-                continue
-            self._waiting.append(id)
-            text = self._added()
-            if text.endswith("\ufffd") and len(self._waiting) < _CONTEXT_IDS:
-                text = ""
+        texts, control = [], []
+        for place, id in enumerate(ids):
+            piece, self._first = self._vocabulary.piece(id, self._first), False
+            if isinstance(piece, Control):
+                control.append(place)
+                texts.append(str(piece))
             else:
-                self._before, self._waiting = self._waiting, []
-            texts.append(text)
-        control = [place for place, id in enumerate(ids) if id in self.specials]
+                texts.append(self._join(piece if isinstance(piece, bytes) else piece.encode()))
         return {"ids": list(ids), "texts": texts, "control": control}
 
     def rest(self) -> dict[str, Any]:
-        return {"texts": [self._added()]} if self._waiting else {}
-
-    def _added(self) -> str:
-        text: str = self._decode(self._before + self._waiting)
-        return text[len(self._decode(self._before)) :]
+        cut = self._join(b"", True)
+        return {"texts": [cut] if cut else []}

@@ -11,6 +11,7 @@ from streamkit.engines.base import DEFAULT_SAMPLING, Engine, Sampling
 from streamkit.engines.recording import Recording, Step
 from streamkit.errors import UsageError
 from streamkit.events import Finish, Start, Tokens, Usage
+from streamkit.vocabulary import vocabulary_of
 
 
 class Replay(Engine[Tokens]):
@@ -62,16 +63,13 @@ class Replay(Engine[Tokens]):
                 return
 
     def _steps(self, turn: Recording | str) -> list[Step]:
+        encode = vocabulary_of(self.tokenizer).encode
         if isinstance(turn, str):
-            tokens = [Step(ids=[id]) for id in self._encode(turn)]
+            tokens = [Step(ids=[id]) for id in encode(turn)]
             return [Step(start=Start()), *tokens, Step(finish=Finish())]
         if any(step.ids for step in turn.steps):
             return turn.steps
-        return [replace(step, ids=self._encode("".join(step.texts))) for step in turn.steps]
-
-    def _encode(self, text: str) -> list[int]:
-        encoded = self.tokenizer.encode(text, add_special_tokens=False)
-        return list(getattr(encoded, "ids", encoded))  # transformers gives the ids themselves
+        return [replace(step, ids=encode("".join(step.texts))) for step in turn.steps]
 
 
 def _paced(steps: list[Step], pace: float | None) -> list[Step]:

@@ -11,11 +11,12 @@ from typing import Any, ClassVar, TypeAlias
 from msgspec import MsgspecError, Struct
 from msgspec.json import decode, encode
 
-from streamkit.engines.base import DEFAULT_SAMPLING, Engine, Item, Sampling, special_tokens
+from streamkit.engines.base import DEFAULT_SAMPLING, Engine, Item, Sampling
 from streamkit.engines.vllm import finish_for, without_stop_token
 from streamkit.errors import StreamError, UsageError, require
-from streamkit.events import Chunk, Control, Decoding, Start, Tokens, Usage
+from streamkit.events import Chunk, Decoding, Start, Tokens, Usage
 from streamkit.stages import parse_sse
+from streamkit.vocabulary import vocabulary_of
 
 Json: TypeAlias = dict[str, Any]
 
@@ -213,11 +214,6 @@ class _LlamaCpp(_Upstream[Chunk]):
     gives_text = True
     takes_structural_tag = False
 
-    def __init__(self, server: _Server, tokenizer: Any, card: Json) -> None:
-        super().__init__(server, tokenizer, card)
-        self._controls = {id: Control(text) for id, text in special_tokens(tokenizer).items()}
-        self._spellings = frozenset(map(str, self._controls.values()))
-
     def _body(self, prompt: list[int], parameters: Json, tag: str | None) -> Json:
         if tag:
             raise StreamError("llama.cpp cannot follow a structural tag.", status=400)
@@ -226,13 +222,13 @@ class _LlamaCpp(_Upstream[Chunk]):
     async def _read(
         self, events: AsyncIterator[Json], prompt_tokens: int
     ) -> AsyncGenerator[Chunk, None]:
-        event = await anext(events)
+        event, vocabulary = await anext(events), vocabulary_of(self.tokenizer)
         yield Start(prompt_tokens)
-        yield (decoding := Decoding(self._spellings))
+        yield (decoding := Decoding(vocabulary.controls))
         while not event["stop"]:
             decoding.tokens = event["tokens_predicted"]
             # A control token has no content, and only the next event tells if it ended the turn.
-            control = self._controls.get(event["tokens"][-1]) if event["tokens"] else None
+            control = vocabulary.control_by_id.get(event["tokens"][-1]) if event["tokens"] else None
             if text := event["content"].removesuffix(control or ""):
                 yield text
             event = await anext(events)

@@ -10,12 +10,13 @@ from typing import Any
 from anyio.to_thread import run_sync
 from msgspec import Struct
 
-from streamkit.engines.base import Engine, special_tokens
+from streamkit.engines import Engine
 from streamkit.errors import UsageError
 from streamkit.formats import Format
 from streamkit.protocols.conversation import Conversation
 from streamkit.protocols.request import invalid
 from streamkit.server.history import Dialect, learn
+from streamkit.vocabulary import vocabulary_of
 
 # Stands inside each special token that a request spells. No template filter alters digits.
 _BREAK = f"9{secrets.randbelow(10**18):018}0"
@@ -37,7 +38,8 @@ class Prompter:
         self._tokenizer = tokenizer = engine.tokenizer
         if not hasattr(tokenizer, "apply_chat_template"):
             raise UsageError("A server's engine needs a transformers tokenizer, for its template.")
-        specials = {id: text for id, text in special_tokens(tokenizer).items() if len(text) > 1}
+        controls = vocabulary_of(tokenizer).control_by_id
+        specials = {id: str(text) for id, text in controls.items() if len(text) > 1}
         self._spelling = _after_first_character(specials.values())
         self._wedge = max(specials.items(), key=lambda item: len(item[1]), default=(-1, ""))
         self._apply = partial(
