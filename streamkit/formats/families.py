@@ -46,7 +46,10 @@ INKLING = Format(
     (Calls((), "", JsonEnvelope(argument_keys=("args", "arguments")), addressed=True),),
     ends="<|content_model_end_sampling|>",
     signs=(("<|content_invoke_tool_json|>",),),
-    call_spelling=('{name}<|content_invoke_tool_json|>{"name":"{name}","args":', "}<|end_message|>"),
+    call_spelling=(
+        '{name}<|content_invoke_tool_json|>{"name":"{name}","args":',
+        "}<|end_message|>",
+    ),
 )
 
 HERMES = Format(

@@ -298,7 +298,6 @@ JSON_ARRAYS = (
         ends="<|END_OF_TURN_TOKEN|>",
         turn="<|CHATBOT_TOKEN|>",
         signs=(("<|START_ACTION|>",),),
-        structural_tag="cohere",
     ),
 )
 

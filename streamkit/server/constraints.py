@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
-from streamkit.errors import UsageError, require
+from streamkit.errors import require
 from streamkit.events import CallEnd, Event, Finish
 from streamkit.formats import Blocks, Format, Think
 from streamkit.formats.templates import each, literal_start
 from streamkit.protocols.conversation import Conversation
 from streamkit.protocols.frames import Json, to_json
-from streamkit.protocols.request import invalid, unsupported
+from streamkit.protocols.request import function_tool, invalid, unsupported
 from streamkit.turn import Turn
 
 # Bounded, or a model can be led to write whitespace until the token limit.
@@ -32,7 +32,7 @@ def structural_tag(conversation: Conversation, turn: Turn) -> str | None:
     elif conversation.schema is not None:
         output = _json(conversation.schema, turn)
         if turn.tools:
-            output = {"type": "or", "elements": [output, _calls(conversation, turn, "required")]}
+            output = _one_of(output, _calls(conversation, turn, "required"))
     elif turn.tools and conversation.allowed:
         output = _calls(conversation, turn, "auto")
     elif conversation.tools and not turn.tools and (openers := _call_openers(turn.format)):
@@ -53,55 +53,73 @@ async def first_call_only(events: AsyncIterator[Event]) -> AsyncIterator[Event]:
 
 def _calls(conversation: Conversation, turn: Turn, choice: str) -> Json:
     format, allowed = turn.format, conversation.allowed
-    if not format.structural_tag:
-        what = f"With the {format.name} format, forcing a tool call"
-        raise unsupported(what, "Use a tool_choice of auto or none, and no output format.")
-    try:
-        xgrammar = require("xgrammar", "constraints")
-    except UsageError as error:
-        raise unsupported("Forcing a tool call", f"On the server, {error}") from None
-    tools = [
-        {"type": "function", "function": {"name": name, "parameters": schema or {"type": "object"}}}
+    schemas = {
+        name: schema or {"type": "object"}
         for name, schema in turn.tools.items()
         if allowed is None or name in allowed
-    ]
-    in_blocks = isinstance(format.layout, Blocks)
-    tag = xgrammar.get_model_structural_tag(
-        format.structural_tag,
-        tools,
-        choice,
-        reasoning="enabled" if in_blocks else "disabled",
-        max_whitespace_cnt=_LONGEST_INDENT,
-        parallel_tool_calls=conversation.parallel_calls,
+    }
+    if format.structural_tag:
+        return _xgrammars_calls(turn, schemas, choice, conversation.parallel_calls)
+    if not format.call_spelling or choice != "required":
+        what = f"With the {format.name} format, restricting the model's calls"
+        raise unsupported(what, "Use a tool_choice of auto or none, and no output format.")
+    before, after = format.call_spelling
+    call = _one_of(
+        *(
+            _sequence(_text(before.replace("{name}", name)), _value(schema), _text(after))
+            for name, schema in schemas.items()
+        )
     )
+    if conversation.parallel_calls:
+        between = format.layout.opener if isinstance(format.layout, Blocks) else ""
+        call = _sequence(call, {"type": "star", "content": _sequence(_text(between), call)})
+    return _after_reasoning(turn, call)
+
+
+def _xgrammars_calls(turn: Turn, schemas: dict[str, Json], choice: str, parallel: bool) -> Json:
+    # Its grammars go on with reasoning that is open, but are strict about how it may begin.
+    covers_reasoning = isinstance(turn.format.layout, Blocks) or turn.opening.route == "reasoning"
+    try:
+        tag = require("xgrammar", "constraints").get_model_structural_tag(
+            turn.format.structural_tag,
+            [function_tool(name, "", schema) for name, schema in schemas.items()],
+            choice,
+            reasoning="enabled" if covers_reasoning else "disabled",
+            max_whitespace_cnt=_LONGEST_INDENT,
+            parallel_tool_calls=parallel,
+        )
+    except ValueError as error:  # xgrammar is missing, too old for the format, or refuses a schema
+        raise invalid(f"The server cannot enforce this tool_choice: {error}") from None
     calls: Json = tag.format.model_dump()
-    return calls if in_blocks else _after_reasoning(turn, calls)
+    return calls if covers_reasoning else _after_reasoning(turn, calls)
 
 
 def _json(schema: Json, turn: Turn) -> Json:
-    if turn.opening.route == "text" and turn.opening.prefill.strip():
+    layout, opening, answer = turn.format.layout, turn.opening, _value(schema)
+    if opening.route == "text" and opening.prefill.strip():
         raise invalid("A JSON output format cannot be combined with a prefilled answer.")
-    value = {"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": _LONGEST_INDENT}
-    return _after_reasoning(turn, value)
+    if isinstance(layout, Blocks):
+        header = "" if opening.route == "text" else layout.text_header
+        answer = _sequence(_text(header), answer, _optional(_text(_first(layout.closer))))
+    return _after_reasoning(turn, answer)
 
 
 def _after_reasoning(turn: Turn, answer: Json) -> Json:
     """Whatever reasoning the prompt leaves room for, and then `answer`."""
     layout, route = turn.format.layout, turn.opening.route
-    if route == "text" or (isinstance(layout, Think) and not layout.closer):
+    if route == "text" or not layout.closer:
         return _sequence(_SPACE, answer)
-    closer = _first(layout.closer)
     if isinstance(layout, Think):
-        openers, between, rest = each(layout.opener), _SPACE, [answer]
+        opener, lead, between = _first(layout.opener), _SPACE, _SPACE
     elif layout.reasoning_header:
-        openers, between = (layout.reasoning_header,), _text(layout.opener)
-        rest = [_text(layout.text_header), answer, _optional(_text(closer))]
+        opener, between = layout.reasoning_header, _text(layout.opener)
+        lead = _optional(between)
     else:
         raise unsupported(f"With the {turn.format.name} format, a JSON output format")
-    begin = "" if route == "reasoning" else _first(openers)
-    thought = {"type": "tag", "begin": begin, "content": {"type": "any_text"}, "end": closer}
-    reasoning = _sequence(thought, between)
-    return _sequence(reasoning if route == "reasoning" else _optional(reasoning), *rest)
+    thought = {"type": "tag", "content": {"type": "any_text"}, "end": _first(layout.closer)}
+    if route == "reasoning":
+        return _sequence(thought | {"begin": ""}, between, answer)
+    return _sequence(lead, _optional(_sequence(thought | {"begin": opener}, between)), answer)
 
 
 def _call_openers(format: Format) -> list[str]:
@@ -117,6 +135,14 @@ def _first(templates: Any) -> str:
 
 def _text(value: str) -> Json:
     return {"type": "const_string", "value": value}
+
+
+def _value(schema: Json) -> Json:
+    return {"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": _LONGEST_INDENT}
+
+
+def _one_of(*elements: Json) -> Json:
+    return {"type": "or", "elements": elements}
 
 
 def _sequence(*elements: Json) -> Json:

@@ -2,6 +2,7 @@
 
 import pytest
 import xgrammar
+from harness import scripted_only
 from serving import CITY, TOOLS, call
 from xgrammar.testing import _is_grammar_accept_string
 
@@ -10,6 +11,8 @@ from streamkit.formats import FORMATS
 from streamkit.protocols.conversation import Conversation
 from streamkit.protocols.request import function_tool
 from streamkit.server.constraints import structural_tag
+
+pytestmark = scripted_only  # for its current xgrammar
 
 BOTH = [*TOOLS["openai-chat"], function_tool("other", "", {})]
 CALL, OTHER, JSON = call(city="Paris"), call("other"), '{"city": "Paris"}'
@@ -36,6 +39,11 @@ def grammar(format, start, fields):
         ("hermes", "turn", {"tools": BOTH, "tool_choice": "none"}, [THOUGHT + "Hi"], [CALL]),
         ("hermes", "turn", {"schema": CITY}, [JSON, THOUGHT + JSON], ["{}", "Hi", f"{JSON}."]),
         ("hermes", "turn", {"schema": CITY, "tools": BOTH}, [JSON, THOUGHT + CALL], ["Hi"]),
+        (
+            *("mistral", "turn", REQUIRED),
+            [f"[THINK]Hm.[/THINK][TOOL_CALLS]get_weather[ARGS]{JSON}[TOOL_CALLS]other[ARGS]{{}}"],
+            ["Hi", "[TOOL_CALLS]get_weather[ARGS]{}"],
+        ),
         ("llama3-json", "turn", {"schema": CITY}, [JSON], [THOUGHT + JSON]),
         (
             *("harmony", "turn", {"schema": CITY}),
@@ -56,7 +64,9 @@ def test_a_tag_binds_the_answer_and_leaves_reasoning_free(format, start, fields,
     ] == allowed
 
 
-@pytest.mark.parametrize("format", [f.name for f in FORMATS.values() if f.structural_tag])
+@pytest.mark.parametrize(
+    "format", [f.name for f in FORMATS.values() if f.structural_tag or f.call_spelling]
+)
 def test_every_format_with_a_call_grammar_can_force_a_call(format):
     compiled = grammar(format, "turn", NAMED)
     assert "get_weather" in str(compiled)
