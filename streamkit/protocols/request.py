@@ -18,6 +18,7 @@ from streamkit.protocols.conversation import Conversation
 from streamkit.protocols.frames import Json
 
 MAX_NESTING = 64
+MAX_MESSAGES = 10_000  # some chat templates take quadratic time
 
 T = TypeVar("T")
 
@@ -180,6 +181,8 @@ def tool_choice(mode: str, name: str = "", parallel: bool = True) -> dict[str, A
 def _check(conversation: Conversation) -> None:
     if not conversation.history:
         raise invalid("The request has no messages.")
+    if len(conversation.history) > MAX_MESSAGES:
+        raise invalid(f"The history is longer than the limit of {MAX_MESSAGES} messages.")
     names: set[str] = set()
     for tool in conversation.tools:
         if (name := tool["function"]["name"]) in names:
