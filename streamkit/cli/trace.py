@@ -69,9 +69,9 @@ def trace(
             pipeline, chunks = _events(turn), chunks_of(text, chunk)
         _check_length(len(chunks), MAX_CHUNKS, "chunks")
         source = [*chunks, Finish(finish)].copy
+    Trace.of(pipeline, islice(source(), _WARM_UP))  # a format compiles its markers on first use
     if to:
         pipeline |= serialize(to, model=turn.format.name)
-    Trace.of(pipeline, islice(source(), _WARM_UP))  # a format compiles its markers on first use
     traced = Trace.of(pipeline, source(), title=" → ".join(filter(None, [turn.format.name, to])))
     if html:
         html.write(traced.html())

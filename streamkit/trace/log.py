@@ -1,5 +1,6 @@
 """The notes of one run: a moment for each input, and in it each stage's activity."""
 
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
@@ -83,8 +84,11 @@ class Probe:
         self._emitted.append(item)
         self.log.now[self.place].emitted.append(item)
 
-    def settle(self, held: str) -> None:
-        """The stage has done all that it can with what it took, and says that it holds `held`."""
+    def settle(self, ask_held: Callable[[], str]) -> None:
+        """The stage has done all that it can with what it took."""
+        # A stage may join its pieces each time that it is asked, so a long wait goes unasked.
+        waits_on = len(self._held) > MAX_HELD and self._taken and not self._emitted
+        held = self._held + self._taken if waits_on else ask_held()
         said = said_by(self._emitted)
         before = self._reappeared(said[0]) + self._held if said else self._held
         decisions = decide(before, self._taken, self._emitted, held)

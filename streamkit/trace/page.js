@@ -206,7 +206,8 @@ function drawOverview() {
     pen.fillRect(left, top * devicePixelRatio, width, height * devicePixelRatio);
   };
   moments.forEach(({ stages }, at) => {
-    const shown = stages[trace.resultStage].emitted.findLast(({ kind }) => kind in colours && kind !== "mark");
+    const shown = stages[trace.resultStage].emitted.findLast(({ kind, isText }) =>
+      kind === "call" || (isText && kind in colours));
     paint(at, shown?.kind ?? "mark", 7, 11);
     if (stages.some((stage) => stage.held)) paint(at, "held", 20, 4);
   });
@@ -279,10 +280,11 @@ function listen() {
   }).observe(byId("lanes"));
 }
 
-// It opens on the first problem, or else on the decision about the longest held text.
+// It opens on the first problem, or else on the decision about the longest held content.
 function mostTelling() {
-  const weight = (at) =>
-    moments[at].stages.flatMap((stage) => stage.decisions).reduce((sum, { text }) => sum + text.length, 0);
+  const weight = (at) => moments[at].stages
+    .flatMap((stage) => stage.decisions)
+    .reduce((sum, { text, became }) => sum + (became === "markup" ? 0.5 : text.length), 0);
   const heaviest = decisive.reduce((best, at) => (weight(at) > weight(best) ? at : best), 0);
   return trace.problems[0]?.[0] ?? heaviest;
 }

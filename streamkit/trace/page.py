@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from streamkit.trace.trace import Trace
 
 # The page's heights in page.css, in pixels. A sandboxed frame cannot ask for its own size.
-_HEIGHT_WITHOUT_LANES = 478
+_HEIGHT_WITHOUT_LANES = 440
 _LANE_HEIGHT = 62
 
 

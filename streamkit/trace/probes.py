@@ -54,7 +54,7 @@ class WatchedMachine(Machine[Any, Any]):
             raise
         finally:
             self._probe.clock(False)
-            self._probe.settle(self._machine.held)
+            self._probe.settle(lambda: self._machine.held)
 
 
 class WatchedFunction:
@@ -83,7 +83,7 @@ class WatchedFunction:
     async def _inputs(self, items: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
         while True:
             self._set(self._awaited, starved=True)
-            self._probe.settle(self._held())
+            self._probe.settle(self._held)
             try:
                 item = await anext(items)
             except Exception as ending:
@@ -113,7 +113,7 @@ class WatchedFunction:
                 raise
             finally:
                 self._set(False, self._starved)
-            self._probe.settle("")
+            self._probe.settle(lambda: "")
 
     def _take(self, item: Any) -> None:
         self._probe.take(item)
