@@ -97,9 +97,9 @@ class LocalEngine(Engine[Tokens]):
             new = torch.tensor([ids[read : read + PROMPT_SLICE]], device=self.network.device)
             read += new.shape[1]
             with self._turn, torch.inference_mode():
-                output = self.network(new, past_key_values=cache, use_cache=True, logits_to_keep=1)
+                output = self.network(new, cache=cache, use_cache=True, logits_to_keep=1)
                 token = sampler.pick(ids, output.logits[:, -1]) if read == len(ids) else None
-            cache = output.past_key_values
+            cache = output.cache
             if token is not None:
                 ids.append(token)
             yield token
