@@ -96,6 +96,12 @@ def test_a_frame_that_only_looks_like_the_one_before_is_checked(text):
     assert violations("openai-chat", repaired("openai-chat", sse)) == []
 
 
+def test_equal_deltas_are_both_kept_where_the_numbers_say_nothing():
+    laugh = FULL[11] | {"delta": "ha"}
+    sse = sse_of(*(event | {"sequence_number": 0} for event in (FULL[0], laugh, laugh)))
+    assert accumulate("openai-responses", repaired("openai-responses", sse))["text"] == "haha"
+
+
 def test_half_surrogates_and_infinities_survive():
     text = chunk(content="\ud83c") | {"logprob": float("-inf")}
     valid = sse_of(ROLE, text, chunk("stop"), "[DONE]")

@@ -54,14 +54,14 @@ class CallArguments:
         """Accept `text` if it plainly needs no mending. If not, `mend` must see it."""
         if self._careful or not text.isprintable():
             return False
-        if self._unread or self._size:
-            if "{" in text and self._restarts(text):
+        if not (self._unread or self._size):
+            if text[:1] != "{" or text == "{}":
                 return False
-        elif text[:1] != "{" or text == "{}":
+        elif "{" in text and self._restarts(text):
             return False
         if "}" not in text:
-            self._unread += text
-            if len(self._unread) > KEPT:
+            self._unread = unread = self._unread + text
+            if len(unread) > KEPT:
                 self._scan()
             return True
         if "}" in text[:-1] and ('"' in text or not self._scan().in_string):

@@ -42,6 +42,7 @@ class OutputRepairer(Repairer):
         super().__init__(emit, on_repair)
         self.items = Items()
         self.sequence = self.given_sequence = -1  # the last number sent, and the upstream's
+        self.numbers_rise = True
         self._pieces: list[str] = []
 
     def feed(self, frame: Any) -> None:
@@ -69,6 +70,7 @@ class OutputRepairer(Repairer):
             self.sequence += 1
             message.frame, message.payload["sequence_number"] = None, self.sequence
             if not rises:
+                self.numbers_rise = False
                 self.report("R1", "numbered an event")
         self.send(message)
 

@@ -2,7 +2,7 @@
 
 from streamkit.errors import StreamError
 from streamkit.protocols.chat.writer import DONE
-from streamkit.protocols.frames import Json
+from streamkit.protocols.frames import DeltaFrame, Frame, Json
 from streamkit.protocols.payloads import (
     END_MARKER,
     Unmendable,
@@ -30,7 +30,7 @@ class ResponsesRepairer(OutputRepairer):
 
     _response: Json | None = None  # as it was created
     _given_id = ""
-    _last: Json | None = None
+    _last: Frame | None = None
     _error: StreamError | None = None
     _marked = False  # the last event was [DONE]
 
@@ -63,11 +63,11 @@ class ResponsesRepairer(OutputRepairer):
             if payload.keys() & {"delta", "item", "response"}:
                 raise Unmendable("R1", "an event has neither a name nor a type")
             self.report("R1", "dropped a frame that is no event")
-        elif payload == self._last and payload is not self._last and "sequence_number" in payload:
+        elif self._is_doubled(message):
             self.report("R1", "dropped an event that was sent twice")
         else:
             self._marked = False
-            self._last = payload
+            self._last = message.frame or self._last
             self._event(message)
 
     def conclude(self) -> None:
@@ -90,6 +90,13 @@ class ResponsesRepairer(OutputRepairer):
         cause = {"code": error.code or "server_error", "message": error.message}
         ending = {"status": "failed", "error": cause, "output": self._output()}
         self.insert("failed", response=as_dict(self._response) | ending)
+
+    def _is_doubled(self, message: Message) -> bool:
+        """Equal neighbours are one event only where the numbers have told events apart."""
+        number = message.payload.get("sequence_number")
+        if number != self.given_sequence or not (self.numbers_rise and message.frame):
+            return False
+        return message.frame == self._last or type(message.frame) is DeltaFrame
 
     def _event(self, message: Message) -> None:
         kind, payload = message.kind, message.payload
