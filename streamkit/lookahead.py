@@ -8,6 +8,7 @@ from typing import TypeAlias
 from streamkit.errors import UsageError
 
 Marker: TypeAlias = str | re.Pattern[str]
+Search: TypeAlias = tuple[int, re.Match[str] | None]
 
 SLICE = 1024
 """Long input is read in pieces of this size, so that cutting text off the front stays cheap."""
@@ -55,7 +56,7 @@ class Markers:
         """Whether `text` is the start of a marker, or starts with one."""
         return self._partial.match(text + _MORE) is not None
 
-    def find(self, text: str, anchored: bool = False) -> tuple[int, re.Match[str] | None]:
+    def find(self, text: str, anchored: bool = False) -> Search:
         """Where the first marker starts, and its match if no later text could change that.
 
         If `anchored`, it must start the text, and the position is -1 if none can.
