@@ -280,6 +280,7 @@ BAD_CALL = {"id": "1", "function": {"name": "f", "arguments": "{"}}
         (ANTHROPIC, {"messages": saying({"type": "tool_result", "content": [IMAGE]})}, "'image'"),
         (ANTHROPIC, {"mcp_servers": [{}]}, "mcp_servers"),
         (ANTHROPIC, {"messages": []}, "no messages"),
+        (ANTHROPIC, {"unknown": [[]] * 100_000}, "limit of 100000 objects and arrays"),
         (ANTHROPIC, {"messages": QUESTION * 10_001}, "limit of 10000 messages"),
         (ANTHROPIC, {"tool_choice": {"type": "tool", "name": "absent"}}, "'absent'"),
         (ANTHROPIC, {"tool_choice": {"type": "any"}}, "no tool"),

@@ -18,6 +18,7 @@ from streamkit.protocols.conversation import Conversation
 from streamkit.protocols.frames import Json
 
 MAX_NESTING = 64
+MAX_CONTAINERS = 100_000
 MAX_MESSAGES = 10_000  # some chat templates take quadratic time
 
 T = TypeVar("T")
@@ -45,7 +46,7 @@ def unsupported(what: str, mend: str = "Leave it out.") -> StreamError:
 
 
 def load_object(data: str | bytes, what: str) -> Json:
-    """Parse a JSON object that nests no deeper than MAX_NESTING."""
+    """Parse a JSON object that is within MAX_NESTING and MAX_CONTAINERS."""
     too_deep = invalid(f"{what} nests deeper than the limit of {MAX_NESTING} levels.")
     try:
         value = from_json(data, allow_inf_nan=False)
@@ -55,9 +56,12 @@ def load_object(data: str | bytes, what: str) -> Json:
     if not isinstance(value, dict):
         raise invalid(f"{what} must be a JSON object.")
     level: list[Any] = [value]
+    count = 1
     for _ in range(MAX_NESTING):
         if not (level := [inner for outer in level for inner in _containers_in(outer)]):
             return value
+        if (count := count + len(level)) > MAX_CONTAINERS:
+            raise invalid(f"{what} has more than the limit of {MAX_CONTAINERS} objects and arrays.")
     raise too_deep
 
 
