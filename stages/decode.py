@@ -32,7 +32,7 @@ class _Decoder(Machine[Tokens, Chunk]):
             self._write(text)
         elif type(item) is list:
             self._decode(item)
-        elif isinstance(item, Start | Finish):
+        elif isinstance(item, (Start, Finish)):
             self.cut()
             self.emit(item)
         else:

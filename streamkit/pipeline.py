@@ -19,6 +19,9 @@ from contextlib import (
     asynccontextmanager,
 )
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
+from types import AsyncGeneratorType
 from typing import Any, Generic, TypeAlias, TypeVar, overload
 
 from msgspec import Struct
@@ -33,6 +36,8 @@ In = TypeVar("In", contravariant=True)
 Out = TypeVar("Out", covariant=True)
 A = TypeVar("A")
 B = TypeVar("B")
+
+_IS_MACHINE = attrgetter("is_machine")
 
 StageFunction: TypeAlias = Callable[
     [AsyncIterator[A]], AsyncIterable[B] | AbstractAsyncContextManager[AsyncIterable[B]]
@@ -85,14 +90,20 @@ class Pipeline(Generic[In, Out]):
             return chained
         return self._generate(source)
 
-    @asynccontextmanager
-    async def stream(
+    def stream(
         self, source: AsyncIterable[In] | Iterable[In]
-    ) -> AsyncIterator[AsyncIterator[Out]]:
+    ) -> AbstractAsyncContextManager[AsyncIterator[Out]]:
         """Run on `source`. Leaving the block, in any way, closes every stage and the source."""
+        parts = self._parts()
+        if isinstance(source, AsyncGeneratorType) and isinstance(parts[0], Chain) and not parts[1:]:
+            return _Closing(parts[0].stream(source), source)
+        return self._stream(parts, source)
+
+    @asynccontextmanager
+    async def _stream(self, parts: list[Chain | Step], source: Any) -> AsyncIterator[Any]:
         async with AsyncExitStack() as stack:
             items = await _open(stack, source)
-            for part in self._parts():
+            for part in parts:
                 items = await _open(
                     stack, part.stream(items) if isinstance(part, Chain) else part.start(items)
                 )
@@ -120,18 +131,27 @@ class Pipeline(Generic[In, Out]):
             async for item in items:
                 yield item
 
-    def _parts(self) -> Iterator[Chain | Step]:
-        factories: list[MachineFactory[Any, Any]] = []
-        for step in self.steps:
-            if step.is_machine:
-                factories.append(step.start)
-                continue
-            if factories:
-                yield Chain(factories)
-                factories = []
-            yield step
-        if factories:
-            yield Chain(factories)
+    def _parts(self) -> list[Chain | Step]:
+        parts: list[Chain | Step] = []
+        for is_machine, steps in groupby(self.steps, _IS_MACHINE):
+            parts += [Chain([step.start for step in steps])] if is_machine else steps
+        return parts
+
+
+class _Closing(Struct):
+    """Closes one chain and its source. An exit stack would cost as much as ten tokens."""
+
+    output: AsyncIterator[Any]
+    source: AsyncIterator[Any]
+
+    async def __aenter__(self) -> AsyncIterator[Any]:
+        return self.output
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await close(self.output)
+        finally:
+            await close(self.source)
 
 
 async def _open(stack: AsyncExitStack, items: Any) -> AsyncIterator[Any]:

@@ -10,6 +10,7 @@ from streamkit.formats.opening import Opening, opening_after
 from streamkit.formats.schema import Schema
 
 _OPENINGS = {"turn": Opening(), "reasoning": Opening("reasoning"), "text": Opening("text")}
+_NO_CALLS = ("none", {"type": "none"})
 _SHAPES = (
     'Write each as {"type": "function", "function": {"name": ..., "parameters": {...}}} '
     'or as {"name": ..., "input_schema": {...}}.'
@@ -39,14 +40,14 @@ class Turn:
         self.format = format if isinstance(format, Format) else get_format(format)
         if start is not None and start not in _OPENINGS:
             raise UsageError(f"Unknown start {start!r}. Use one of: {', '.join(_OPENINGS)}.")
-        if not isinstance(prompt, str | None):
+        if prompt is not None and not isinstance(prompt, str):
             raise UsageError("The prompt must be text. Decode its ids, keeping special tokens.")
         if prompt and not start:
             self.opening = opening_after(self.format, prompt)
         else:
             self.opening = _OPENINGS[start or self.format.start]
         schemas = _schemas(tools) if tools else {}
-        self.tools = {} if tool_choice in ("none", {"type": "none"}) else schemas
+        self.tools = {} if tool_choice in _NO_CALLS else schemas
 
     def __repr__(self) -> str:
         start = self.opening.route or "turn"
@@ -69,7 +70,7 @@ def checked(turn: Turn) -> Turn:
 
 
 def _schemas(tools: Any) -> dict[str, Any]:
-    if isinstance(tools, str | bytes | dict) or not hasattr(tools, "__iter__"):
+    if isinstance(tools, (str, bytes, dict)) or not hasattr(tools, "__iter__"):
         raise UsageError(f"The tools must be a list, not a {type(tools).__name__}. {_SHAPES}")
     schemas = {}
     for at, tool in enumerate(tools):

@@ -42,7 +42,6 @@ class BlockSplitter(Splitter):
 
     def _block(self, prefill: str, first: bool) -> Reading[None]:
         watch = self.watch(("header", self.controls), self._header_watch)
-        longest = max([self.blocks.longest_header, *map(len, self.turn.tools)])
         self._header = ""
         while found := (yield from self.expect(watch)):
             if found.label == "kind":
@@ -51,7 +50,8 @@ class BlockSplitter(Splitter):
                 return
             if found.label == "part":
                 self._header += found.text
-                if len(self._header) > longest:
+                too_long = len(self._header) > self.blocks.longest_header
+                if too_long and not self.turn.could_name(self._header):
                     break
             elif self._header:
                 self.unread(found.text)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from streamkit.formats.templates import Templates, each, literal_start
@@ -54,10 +54,15 @@ class Blocks:
 
     def route(self, header: str) -> tuple[Route, str]:
         """What a block with this header holds, and the name in it."""
-        for pattern, route in self.routes:
-            if found := re.search(pattern, header):
-                return route, found.groupdict().get("name") or ""
-        return "text", ""
+        return _route(self.routes, header)
+
+
+@lru_cache(maxsize=1024)
+def _route(routes: tuple[tuple[str, Route], ...], header: str) -> tuple[Route, str]:
+    for pattern, route in routes:
+        if found := re.search(pattern, header):
+            return route, found.groupdict().get("name") or ""
+    return "text", ""
 
 
 class Syntax:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from json.encoder import encode_basestring as quote
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 from streamkit.errors import MalformedCallError
 from streamkit.events import (
@@ -35,6 +35,7 @@ from streamkit.machine import misfit
 if TYPE_CHECKING:
     from streamkit.turn import Turn
 
+_EVENTS = frozenset(get_args(Event))
 _CALL_END = CallEnd()
 
 
@@ -61,12 +62,21 @@ class Detector(ProseReader):
         if kind is Text:
             if event.text:
                 self.read(event.text)
-        elif kind is Reasoning:
-            self.emit(event)
         elif kind is Control and self.grammar is not None:
             self.read_control(event)
+        elif kind is BlockStart and event.kind == "text":
+            self._end_block(cut=False)
+            self._begin_block(event.recipient)
+        elif kind is BlockEnd and event.kind == "text":
+            self._end_block(event.cut)
         else:
-            self._handle(event)
+            if kind is Decoding:
+                self.controls = event.controls
+            elif kind is Finish or kind is BlockStart or kind is CallStart:
+                self._end_text(cut=kind is Finish and event.reason != "stop")
+            elif kind not in _EVENTS:
+                raise misfit("detect_tools", event, "Put split_reasoning(turn) before it.")
+            self.emit(event)
 
     def inlet(self, kind: Callable[[str], Any]) -> Sink:
         return self.read if kind is Text else self.outlet(kind)
@@ -75,39 +85,14 @@ class Detector(ProseReader):
         self._begin_block(None)
 
     def finish(self) -> None:
-        self._end_block(cut=False)
-        self._settle_gap()
+        self._end_text(cut=False)
 
     def cut(self) -> None:
-        self._end_block(cut=True)
-        self._settle_gap()
+        self._end_text(cut=True)
 
     @property
     def held(self) -> str:
         return str(self._gap) + unwrap(self.buffer)
-
-    def _handle(self, event: Event) -> None:
-        match event:
-            case BlockStart(kind="text"):
-                self._end_block(cut=False)
-                self._begin_block(event.recipient)
-                return
-            case BlockEnd(kind="text"):
-                self._end_block(event.cut)
-                return
-            case Decoding():
-                self.controls = event.controls
-            case Finish(reason="length" | "content_filter"):
-                self.cut()
-            case Finish() | BlockStart() | CallStart():
-                self.finish()
-            case Start() | BlockEnd() | ReasoningEnd() | Control() | Diagnostic():
-                pass
-            case Arguments() | CallEnd():
-                pass
-            case _:
-                raise misfit("detect_tools", event, "Put split_reasoning(turn) before it.")
-        self.emit(event)
 
     def _begin_block(self, recipient: str | None) -> None:
         self.ended = self.was_cut = False
@@ -120,14 +105,16 @@ class Detector(ProseReader):
             self.end(cut)
             self.end_prose(cut)
 
-    def _settle_gap(self) -> None:
+    def _end_text(self, cut: bool) -> None:
+        self._end_block(cut)
         if self._gap and not self._after_call:
             self._say_gap()
             self.end_prose()
-        self._gap = Gathered()
+        self._gap.clear()
 
     def _say_gap(self) -> None:
-        gap, self._gap = str(self._gap), Gathered()
+        gap = str(self._gap)
+        self._gap.clear()
         if self._after_call and not self._has_spoken and gap.startswith("\n"):
             gap, self.last = gap.lstrip("\n"), "\n"
         if gap:
@@ -169,7 +156,7 @@ class Detector(ProseReader):
                 last, in_section = found.label.calls, True
                 yield from self._call(found, "")
             else:
-                self._gap = Gathered()
+                self._gap.clear()
                 in_section &= found.label != "end"
 
     def _watch_after(self, last: Calls | None, in_section: bool, has_spoken: bool) -> Watch:
@@ -214,7 +201,8 @@ class Detector(ProseReader):
         elif self.buffer or not self._needs_no_arguments(recipient):
             self.reject("its block does not hold a call's arguments")
         else:
-            self._gap, self._after_call = Gathered(), True
+            self._gap.clear()
+            self._after_call = True
             yield from Syntax().read(self, recipient, None)
         self.buffer = ""
         return None
@@ -227,7 +215,8 @@ class Detector(ProseReader):
     def _call(self, found: Found, recipient: str) -> Reading[None]:
         opener: Opener = found.label
         self.end_prose()
-        self._gap, self._after_call = Gathered(), True
+        self._gap.clear()
+        self._after_call = True
         self.name = name = found.field("name").strip() or recipient
         call_id = found.field("id") or None
         if self.format.call_id and (index := found.field("index")):

@@ -1,5 +1,8 @@
 """Where the model's output starts, going by the end of the prompt."""
 
+import re
+from functools import cache
+
 from msgspec import Struct
 
 from streamkit.formats.definition import Blocks, Format, Route, Think
@@ -30,19 +33,25 @@ def opening_after(format: Format, prompt: str) -> Opening:
 def _after_last(markers: Templates, text: str) -> int:
     """Where the last of the markers ends; 0 if there is none."""
     last = 0
-    for marker in each(markers):
-        at = text.rfind(literal_start(marker)) if "{peek}" not in marker else -1
-        if at >= 0 and (found := pattern_of(marker).match(text, at)):
+    for start, pattern in _searches(markers):
+        if (at := text.rfind(start)) >= 0 and (found := pattern.match(text, at)):
             last = max(last, found.end())
     return last
 
 
+@cache
+def _searches(markers: Templates) -> list[tuple[str, re.Pattern[str]]]:
+    return [(literal_start(m), pattern_of(m)) for m in each(markers) if "{peek}" not in m]
+
+
 def _in_known_turn(think: Think, turn: str) -> Opening:
+    if not turn.strip():
+        return Opening()
     if closed := _after_last(think.closer, turn):
         return Opening("text", turn[closed:])
     if any(pattern_of(opener).match(turn.lstrip()) for opener in each(think.opener)):
         return Opening("reasoning", turn[_after_last(think.opener, turn) :])
-    return Opening("text", turn) if turn.strip() else Opening()
+    return Opening("text", turn)
 
 
 def _in_tail(think: Think, tail: str) -> Opening:

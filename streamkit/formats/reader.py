@@ -45,7 +45,7 @@ class Gathered(list[str]):
     size = 0
 
     def add(self, text: str) -> None:
-        self.size += len(text)
+        self.size = len(text) + (self.size if self else 0)
         if self.size > MAX_GATHERED:
             raise StreamError(f"More than {MAX_GATHERED} characters could not be classified.")
         self.append(text)

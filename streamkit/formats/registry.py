@@ -50,7 +50,7 @@ _BY_KEY = FORMATS | {
 
 def get_format(name: str) -> Format:
     """The built-in format with this name, or with this parser name of vLLM's or SGLang's."""
-    if found := _BY_KEY.get(_key(name)):
+    if found := FORMATS.get(name) or _BY_KEY.get(_key(name)):
         return found
     if _key(name) in _FROM_CHECKPOINT:
         raise UsageError(

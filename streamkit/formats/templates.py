@@ -22,7 +22,7 @@ TOKEN = re.compile(f"{TOKEN_START}([^{TOKEN_END}]{{1,256}}){TOKEN_END}")
 _HEX = "[0-9a-fA-F]"
 FIELDS = {
     "name": r"\w[\w.:/@$-]{0,127}",  # a tool's name
-    "key": r'[^<>"\n\ud800]{1,128}',  # a parameter's name
+    "key": r'[^<>"\n\ud800]{1,128}?',  # a parameter's name
     "type": r"[\w|\[\], ]{1,32}",  # a parameter's type, where the model states it
     "id": r"[\w.:-]{1,64}",  # a call's id
     "index": "[0-9]{1,9}",  # a call's number

@@ -200,45 +200,42 @@ class Writer(Machine[Event, Frame]):
         """Prepare the mold for a block's deltas."""
         return frame.wire.split(_ENCODED_SLOT)
 
-    def _handle(self, event: Event) -> None:
-        in_call = self.block is not None and self.block.kind == "call"
-        match event:
-            case Text() | Reasoning() if in_call:
+    def _handle(self, event: Any) -> None:
+        kind, block = type(event), self.block
+        call = block if block and block.kind == "call" else None
+        if kind is Text or kind is Reasoning:
+            if call:
                 self._deferred.append(event)
-            case Text():
-                self._delta("text", event.text)
-            case Reasoning():
-                self._delta("reasoning", event.text)
-            case BlockStart() | BlockEnd():
-                if not in_call:
-                    self._close()
-                if event.kind == "reasoning":
-                    self._count_reasoning(event)
-            case Arguments() if in_call:
-                self._delta("call", event.text)
-            case CallStart():
-                self._start_call(event)
-            case CallEnd() if self.block and in_call:
-                self.block.cut = event.cut  # only the finish can tell how a cut call ends
-                if not event.cut:
-                    self._close()
-            case Finish():
-                self._finish(event)
-            case Start():
-                self.start = event
-                self._begin()
-            case Decoding():
-                self._decoding = event
-            case Diagnostic():
-                log.info("%s: %s", event.code, event.message)
-                if self.options.on_diagnostic:
-                    self.options.on_diagnostic(event)
-            case ReasoningEnd() | Control():
-                pass
-            case Arguments() | CallEnd():
-                raise misfit("serialize", event, "No call is open: drop a call whole, or keep it.")
-            case _:
-                raise misfit("serialize", event, "Put split_reasoning(turn) before it.")
+            else:
+                self._delta("text" if kind is Text else "reasoning", event.text)
+        elif kind is BlockStart or kind is BlockEnd:
+            if block and not call:
+                self._close()
+            if event.kind == "reasoning":
+                self._count_reasoning(event)
+        elif kind is Arguments and call:
+            self._delta("call", event.text)
+        elif kind is CallStart:
+            self._start_call(event)
+        elif kind is CallEnd and call:
+            call.cut = event.cut  # only the finish can tell how a cut call ends
+            if not event.cut:
+                self._close()
+        elif kind is Finish:
+            self._finish(event)
+        elif kind is Start:
+            self.start = event
+            self._begin()
+        elif kind is Decoding:
+            self._decoding = event
+        elif kind is Diagnostic:
+            log.info("%s: %s", event.code, event.message)
+            if self.options.on_diagnostic:
+                self.options.on_diagnostic(event)
+        elif kind is Arguments or kind is CallEnd:
+            raise misfit("serialize", event, "No call is open: drop a call whole, or keep it.")
+        elif kind is not ReasoningEnd and kind is not Control:
+            raise misfit("serialize", event, "Put split_reasoning(turn) before it.")
 
     def _count_reasoning(self, event: BlockStart | BlockEnd) -> None:
         if isinstance(event, BlockEnd):
@@ -302,12 +299,11 @@ class Writer(Machine[Event, Frame]):
             self._close()
         start = self.start
         usage = finish.usage or Usage(output_tokens=self._decoding.tokens)
-        usage = replace(
-            usage,
-            prompt_tokens=usage.prompt_tokens or start.prompt_tokens,
-            cached_tokens=usage.cached_tokens or start.cached_tokens,
-            reasoning_tokens=usage.reasoning_tokens
-            or min(self._reasoning_tokens, usage.output_tokens),
+        usage = Usage(
+            usage.prompt_tokens or start.prompt_tokens,
+            usage.output_tokens,
+            usage.cached_tokens or start.cached_tokens,
+            usage.reasoning_tokens or min(self._reasoning_tokens, usage.output_tokens),
         )
         self.ended = True
         self.end(finish, usage)
