@@ -299,6 +299,11 @@ CHAT = {
         [ROLE, header(), more(OSLO[:9]), more(OSLO, reason="tool_calls"), DONE],
         ONE_CALL,
     ),
+    "resent from halfway, and a chunk after": (
+        "C6",
+        [ROLE, header(), more(OSLO[:9]), more(OSLO, reason="tool_calls"), chunk()],
+        ONE_CALL,
+    ),
     "encoded twice": ("C6", [ROLE, header(), more(r'"{\"city\": \"Oslo\"}"'), *FINISHED], ONE_CALL),
     "encoded twice, by character": (
         "C6",
@@ -429,6 +434,11 @@ RESPONSES = {
         "R7",
         edited(rb"\"Oslo\"}", b""),
         ("Keep it short.", "It rains.", [], "length"),
+    ),
+    "unreadable arguments, only in the final output": (
+        "R7",
+        [FULL[0], sse_of(FULL[-1]).replace(rb"\": \"Oslo", rb"\":? \"Oslo")],
+        ("Keep it short.", "It rains.", [], "error"),
     ),
     "flat error": ("R8", [FULL[0], {"type": "error", "message": "upstream failed"}], FAILED),
     "Chat's error": ("R8", [{"error": {"message": "upstream failed"}}, DONE], FAILED),

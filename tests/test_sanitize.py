@@ -14,6 +14,7 @@ from breaches import (
     ROLE,
     START,
     chunk,
+    closes,
     gives,
     header,
     more,
@@ -100,6 +101,12 @@ def test_equal_deltas_are_both_kept_where_the_numbers_say_nothing():
     laugh = FULL[11] | {"delta": "ha"}
     sse = sse_of(*(event | {"sequence_number": 0} for event in (FULL[0], laugh, laugh)))
     assert accumulate("openai-responses", repaired("openai-responses", sse))["text"] == "haha"
+
+
+def test_an_unknown_delta_inside_a_call_keeps_its_place():
+    unknown = gives(0, "") | {"delta": {"type": "x_delta"}}
+    sse = sse_of(START, tool(0), gives(0, "{"), unknown, gives(0, "}"), closes(0), *CALLED)
+    assert repaired("anthropic", sse) == sse
 
 
 def test_half_surrogates_and_infinities_survive():

@@ -84,6 +84,7 @@ class CallArguments:
         if self._quotes or (self.empty and text.lstrip(_JSON_SPACE).startswith('"')):
             text = self._unquoted(text)
         elif self.takes(text):
+            self.check()  # at once, because a client's own parser would crash before our error
             return text
         if self.whole:
             return self._after_the_end(text)

@@ -265,10 +265,10 @@ class Repairer(Machine[Frame, Frame]):
         self, holder: Json, key: str, arguments: CallArguments, following: str | None
     ) -> None:
         """Make the fragment under `key` a legal continuation of `arguments`."""
-        mended = arguments.mend(as_text(holder[key]), following)
-        if type(self.current.frame) is not DeltaFrame:
-            arguments.check()  # at once, because a client's own parser would crash before our error
-        self.put(holder, key, mended, arguments.rule, "made the fragments join into one object")
+        text = as_text(holder[key])
+        if not (type(self.current.frame) is DeltaFrame and arguments.takes(text)):
+            mended = arguments.mend(text, following)
+            self.put(holder, key, mended, arguments.rule, "made the fragments join into one object")
 
     def send(self, message: Message) -> None:
         """Pass a message on, as its original bytes if it is unchanged."""

@@ -112,7 +112,7 @@ class BlockRepairer(Repairer):
         if block and block.arguments and kind == _ARGUMENTS:
             self._call_delta(message, block, block.arguments, given)
             return
-        if self._call_is_unfinished():
+        if self._call_is_unfinished() and (field or self._deferred):
             self._defer(message)
             return
         foreign = block and (
@@ -124,7 +124,7 @@ class BlockRepairer(Repairer):
             block.signed = block.signed or field == "signature"
             self._address(message, block, given)
             self.send(message)
-            self.trust(message, None, as_str(delta.get(field)))
+            self.trust(message, None, as_str(delta.get(field)) if field else "")
 
     def block_stop(self, message: Message) -> None:
         """Handle content_block_stop."""

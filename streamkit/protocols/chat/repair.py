@@ -192,8 +192,8 @@ class ChatRepairer(ShapeRepairer):
         if function.get("arguments") not in (None, ""):
             following = None
             if call.arguments.doubts(fragment.arguments):
-                last = (self.current.ahead or [self.current])[-1]
-                following = _following(call.first, self._fragments_ahead(given, fragment), last)
+                later = self._fragments_ahead(given, fragment)
+                following = _following(call.first, later, self.current)
             self.mend_fragment(function, "arguments", call.arguments, following)
         return call.arguments if continued else None
 
@@ -300,16 +300,18 @@ def _append_arguments(delta: Json, index: int, text: str) -> None:
     entry["function"] = as_dict(entry.get("function")) | {"arguments": text}
 
 
-def _following(first: Fragment, later: list[Fragment], last: Message) -> str | None:
+def _following(first: Fragment, later: list[Fragment], current: Message) -> str | None:
     """The call's next fragment, as `CallArguments.mend` wants it."""
     for fragment in later:
         if fragment.id not in ("", first.id) or fragment.name not in ("", first.name):
             return ""
         if fragment.arguments:
             return fragment.arguments
-    reasons = [as_str(entry.reason) for entry in last.view]
-    ended = last.kind == END_MARKER or any(ENDINGS.get(word) == "stop" for word in reasons)
-    return "" if ended else None
+    for message in (current, *(current.ahead or ())):
+        for entry in message.view:
+            if entry.reason is not None:
+                return "" if ENDINGS.get(as_str(entry.reason)) == "stop" else None
+    return "" if message.kind == END_MARKER else None
 
 
 def _is_data(message: Message) -> bool:
