@@ -6,10 +6,11 @@ from typing import Any
 
 from streamkit.lookahead import Lookahead
 from streamkit.machine import Done, Machine, MachineFactory, close
-from streamkit.pipeline import Pipeline
+from streamkit.pipeline import Pipeline, stage
 from streamkit.trace.log import Log, Probe
 
-_NO_STAGES = Pipeline[Any, Any](())  # opens and closes a stage's output as any pipeline would
+# Opens and closes a stage's output as any pipeline would.
+_UNCHANGED: Pipeline[Any, Any] = stage(lambda items: items)
 
 
 class WatchedMachine(Machine[Any, Any]):
@@ -99,7 +100,7 @@ class WatchedFunction:
                 raise
 
     async def _outputs(self, output: AsyncIterable[Any]) -> AsyncGenerator[Any, None]:
-        async with _NO_STAGES.stream(output) as items:
+        async with _UNCHANGED.stream(output) as items:
             self._output = items
             self._set(True, self._starved)
             try:
