@@ -95,7 +95,7 @@ class Pipeline(Generic[In, Out]):
     ) -> AbstractAsyncContextManager[AsyncIterator[Out]]:
         """Run on `source`. Leaving the block, in any way, closes every stage and the source."""
         parts = self._parts()
-        if isinstance(source, AsyncGeneratorType) and isinstance(parts[0], Chain) and not parts[1:]:
+        if len(parts) == 1 and isinstance(parts[0], Chain) and type(source) is AsyncGeneratorType:
             return _Closing(parts[0].stream(source), source)
         return self._stream(parts, source)
 

@@ -7,7 +7,8 @@ from tokenizers import AddedToken
 
 import toy_model
 from dialects import DIALECTS, markers
-from streamkit import Finish, Message, Turn
+from streamkit import Finish, MalformedCallError, Message, Turn
+from streamkit.testing import check_well_formed, joined
 from streamkit.stages import decode, detect_tools, encode_sse, serialize, split_reasoning
 
 PROTOCOLS = ("anthropic", "openai-chat", "openai-responses")
@@ -104,3 +105,16 @@ def summary(message):
 def sse(stages, protocol, items, finish="stop"):
     pipeline = stages | serialize(protocol, model="m") | encode_sse()
     return b"".join(pipeline.run([*items, Finish(finish)]))
+
+
+def outcome(stages, items):
+    """The joined events, which must be well formed, and the message of any malformed call."""
+    events, error = [], None
+    try:
+        events.extend(stages.run(items))
+    except MalformedCallError as raised:
+        error = raised.message
+    check_well_formed(events, complete=error is None)
+    return joined(events), error
+
+

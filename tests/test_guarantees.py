@@ -13,6 +13,7 @@ from replies import (
     PROTOCOLS,
     draw_reply,
     full_reply,
+    outcome,
     reader,
     sse,
     summary,
@@ -53,16 +54,6 @@ def soup(name, random):
             random.choice([*markers(name), "", "", "\n", "`", "\n```", '"', "\\", "{", "}", " "]),
         ]
     return written[: random.randrange(len(written))] + "".join(pieces)
-
-
-def outcome(stages, items):
-    events, error = [], None
-    try:
-        events.extend(stages.run(items))
-    except MalformedCallError as raised:
-        error = raised.message
-    check_well_formed(events, complete=error is None)
-    return joined(events), error
 
 
 def test_chunking_never_matters(name):

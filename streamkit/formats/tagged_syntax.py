@@ -59,7 +59,7 @@ class Tagged(Syntax):
     @cached_property
     def _next(self) -> Watch:
         opens, ends = (["~" + tag for tag in each(tags)] for tags in (self.open, self.end))
-        return Watch(open=opens, end=ends, json="~{peek}{")
+        return Watch(end=ends, open=opens, json="~{peek}{")
 
     @cached_property
     def _close(self) -> Watch:
