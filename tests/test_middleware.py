@@ -8,9 +8,9 @@ from pathlib import Path
 import httpx2
 import pytest
 from judge import accumulate, violations
-from serving import TOOLS, call, listening, until
+from serving import PATHS, TOOLS, call, listening, until
 from starlette.responses import Response
-from streams import CASES, PATHS, PROTOCOLS, frames_of, written
+from streams import CASES, PROTOCOLS, frames_of, written
 from upstreams import Upstream, forever
 
 from streamkit import Text, UsageError

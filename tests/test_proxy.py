@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 import httpx2
 import pytest
 from judge import accumulate, violations
-from serving import free_port, listening, until
-from streams import CASES, PATHS
+from serving import PATHS, free_port, listening, until
+from streams import CASES
 from upstreams import EVENT_STREAM, Upstream, forever, sdk_calls
 
 from streamkit import UsageError

@@ -5,6 +5,7 @@ import gzip
 
 import anthropic
 import httpx2
+import openai
 import pytest
 from serving import QUESTION, TOOLS, call, listening, until
 from streams import CASES, written
@@ -17,7 +18,8 @@ from streamkit.transport import AsyncSanitizeTransport, SanitizeTransport
 @pytest.mark.parametrize("name", ["a-index-gap", "c-all-index-0", "r-no-output-index"])
 async def test_the_async_sdks_get_the_calls_of_a_broken_stream(name):
     case = CASES[name]
-    http = httpx2.AsyncClient(transport=AsyncSanitizeTransport())
+    sdk = anthropic if case["protocol"] == "anthropic" else openai
+    http = sdk.DefaultAsyncHttpxClient(transport=AsyncSanitizeTransport())
     async with listening(Upstream(case["sse"])) as url:
         names = await sdk_calls(case["protocol"], url, http_client=http)
     assert names == [call["name"] for call in case["expect"]["calls"]]

@@ -187,3 +187,15 @@ class Items:
         last = self._by_name.get((kind, None))
         distinct = has_id and last and last.first.get("id") and last.given is not None
         return last if last and last.done is None and not distinct else None
+
+
+def guess_type(item: Json) -> str:
+    """The type of an item that names none."""
+    signs = {"arguments": "function_call", "input": "custom_tool_call", "summary": "reasoning"}
+    return next((k for key, k in (signs | {"content": "message"}).items() if key in item), "")
+
+
+def is_ghost(item: Json) -> bool:
+    """Whether this is a message with nothing in it."""
+    content = item.get("content")
+    return item["type"] == "message" and not (as_str(content) or any(values(item)["content"]))

@@ -6,7 +6,6 @@ from typing import Any
 from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import DeltaFrame, Frame, Json
 from streamkit.protocols.payloads import (
-    END_MARKER,
     Unmendable,
     as_dict,
     as_dicts,
@@ -16,7 +15,8 @@ from streamkit.protocols.payloads import (
     parse_object,
     write_frame,
 )
-from streamkit.protocols.repair import COMMENT, Message, Repair, Repairer
+from streamkit.protocols.repair import Message, Repair, Repairer
+from streamkit.protocols.responses.ahead import call_ahead, is_data, names_a_call, next_fragment
 from streamkit.protocols.responses.items import (
     CALL_CHANNELS,
     CALLS,
@@ -25,7 +25,9 @@ from streamkit.protocols.responses.items import (
     Items,
     Part,
     channel_of,
+    guess_type,
     identity,
+    is_ghost,
     values,
 )
 from streamkit.protocols.writer import new_id
@@ -91,9 +93,9 @@ class OutputRepairer(Repairer):
             self.report("R3", "dropped a second announcement of an item")
             return
         if new["type"] in CALLS and not as_str(new.get("name")):
-            if self.wait(_names_a_call):
+            if self.wait(names_a_call):
                 return
-            self.put(payload, "item", _call_ahead(message) | _filled(new), "R3", "named a call")
+            self.put(payload, "item", call_ahead(message) | _filled(new), "R3", "named a call")
         item = self._register(payload["item"], given)
         self.put(payload, "item", item.added, "R3", "made an item start empty, with its own ids")
         self.put(payload, "output_index", item.index, "R3", "renumbered an item")
@@ -160,9 +162,9 @@ class OutputRepairer(Repairer):
         part = self._find_part(item, channel, payload)
         part = part or self._announce_part(item, channel, payload)
         if arguments := item.arguments:
-            if arguments.doubts(text) and self.wait(_is_data):
+            if arguments.doubts(text) and self.wait(is_data):
                 return
-            following = _following(message, part.text + text) if message.ahead else None
+            following = next_fragment(message, part.text + text) if message.ahead else None
             self.mend_fragment(payload, "delta", arguments, following)
             text = payload["delta"]
         self.hold(len(text))
@@ -252,10 +254,9 @@ class OutputRepairer(Repairer):
     def _item_in(self, payload: Json) -> Json | None:
         claimed = as_dict(payload.get("item"))
         if not as_str(claimed.get("type")):
-            named = (i.kind for i in self.items.all if i.first.get("id") == claimed.get("id"))
-            if not (kind := next(named, "") if claimed.get("id") else "") and not (
-                kind := guess_type(claimed)
-            ):
+            own = claimed.get("id")
+            named = (item.kind for item in self.items.all if own and item.first.get("id") == own)
+            if not (kind := next(named, "") or guess_type(claimed)):
                 self.report("R3", "dropped an item event that has no item")
                 return None
             self.put(claimed, "type", kind, "R3")
@@ -302,9 +303,9 @@ class OutputRepairer(Repairer):
         elif needed and not (item and ends):
             claimed = {"type": channel.owner, "id": name, "status": "in_progress"}
             if not channel.holder:
-                if self.wait(_names_a_call):
+                if self.wait(names_a_call):
                     return None
-                claimed = _call_ahead(self.current) | _filled(claimed)
+                claimed = call_ahead(self.current) | _filled(claimed)
             return self.announce(claimed, as_int(index))
         self.report("R4", "dropped an event that has no open item and adds nothing")
         return None
@@ -378,48 +379,5 @@ class OutputRepairer(Repairer):
                 self.put(payload, part.channel.index_key, part.index, "R5")
 
 
-def guess_type(item: Json) -> str:
-    """The type of an item that names none."""
-    signs = {"arguments": "function_call", "input": "custom_tool_call", "summary": "reasoning"}
-    return next((k for key, k in (signs | {"content": "message"}).items() if key in item), "")
-
-
-def is_ghost(item: Json) -> bool:
-    """Whether this is a message with nothing in it."""
-    content = item.get("content")
-    return item["type"] == "message" and not (as_str(content) or any(values(item)["content"]))
-
-
 def _filled(item: Json) -> Json:
     return {key: value for key, value in item.items() if value and type(value) is str}
-
-
-def _is_data(message: Message) -> bool:
-    return message.kind not in (COMMENT, "in_progress") and message.payload.get("delta") != ""
-
-
-def _calls_in(message: Message) -> list[Json]:
-    output = as_dicts(as_dict(message.payload.get("response")).get("output"))
-    items = [as_dict(message.payload.get("item")), *output]
-    return [item for item in items if item.get("type") in CALLS and as_str(item.get("name"))]
-
-
-def _names_a_call(message: Message) -> bool:
-    return message.kind == END_MARKER or bool(_calls_in(message))
-
-
-def _call_ahead(message: Message) -> Json:
-    """The name and call id that a later event gives to the call which `message` is about."""
-    own = as_dict(message.payload.get("item")).get("id") or message.payload.get("item_id")
-    calls = _calls_in(message.ahead[-1]) if message.ahead else []
-    call = next((call for call in calls if call.get("id") in (own, None) or not own), {})
-    return {key: call[key] for key in ("name", "call_id", "namespace") if key in call}
-
-
-def _following(message: Message, if_continued: str) -> str | None:
-    """The call's next fragment, as `CallArguments.mend` wants it."""
-    payload = message.ahead[-1].payload if message.ahead else {}
-    if payload.get("item_id") not in (message.payload.get("item_id"), None):
-        return None
-    whole = as_str((as_dict(payload.get("item")) or payload).get("arguments"))
-    return as_str(payload.get("delta")) or (None if whole in ("", if_continued) else whole)

@@ -13,8 +13,16 @@ from streamkit.protocols.payloads import (
     error_in,
 )
 from streamkit.protocols.repair import COMMENT, Message, first_payload
-from streamkit.protocols.responses.items import CALLS, CHANNELS, Item, identity, values
-from streamkit.protocols.responses.output import OutputRepairer, guess_type, is_ghost
+from streamkit.protocols.responses.items import (
+    CALLS,
+    CHANNELS,
+    Item,
+    guess_type,
+    identity,
+    is_ghost,
+    values,
+)
+from streamkit.protocols.responses.output import OutputRepairer
 from streamkit.protocols.responses.writer import ResponsesWriter
 
 ENDS = ("completed", "incomplete", "failed")
