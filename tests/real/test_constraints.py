@@ -33,7 +33,7 @@ def grammar(format, start, fields):
     [
         ("hermes", "turn", REQUIRED, [CALL, THOUGHT + OTHER, f"{CALL}\n{OTHER}"], ["Hi", THOUGHT]),
         ("hermes", "turn", NAMED, [CALL, THOUGHT + CALL], [OTHER, f"{CALL}\n{CALL}", call(city=1)]),
-        ("hermes", "reasoning", NAMED, [f"Hm.</think>{CALL}"], [CALL]),
+        ("hermes", "reasoning", NAMED, [f"Hm.</think>\n\n{CALL}"], [CALL]),
         ("hermes", "text", NAMED, [CALL], [THOUGHT + CALL]),
         ("hermes", "turn", {"tools": BOTH, "allowed": ["other"]}, ["Hi", OTHER], [CALL]),
         ("hermes", "turn", {"tools": BOTH, "tool_choice": "none"}, [THOUGHT + "Hi"], [CALL]),
