@@ -22,15 +22,19 @@ class _Decoder(Machine[Tokens, Chunk]):
         self._decoding = Decoding(words.controls)
         self._continues = continues
         self._pending = b""
-        self._write = self.outlet(str)
+        self._write = self._shortest = self.outlet(str)
         # Empty while a token needs more than a look-up: at the start, and inside a character.
         self._texts = _NOTHING
 
     def feed(self, item: Any) -> None:
         if type(item) is list and len(item) == 1 and (text := self._texts.get(item[0])):
             self._decoding.tokens += 1
-            self._write(text)
-        elif type(item) is list:
+            write = self._shortest
+            if shorter := write(text):
+                self._shortest = shorter
+            return
+        self._shortest = self._write
+        if type(item) is list:
             self._decode(item)
         elif isinstance(item, (Start, Finish)):
             self.cut()

@@ -96,7 +96,7 @@ class _Recoverer(Machine[Frame, Frame]):
                 raise self._reader.error
         except StreamError as error:
             self.fail(error)
-            raise Done(self) from None
+            raise Done from None
 
     def finish(self) -> None:
         if not self._writer.ended:

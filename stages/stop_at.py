@@ -53,7 +53,7 @@ class _Stopper(Machine[Event, Event]):
             else:
                 self.emit(BlockEnd("text"))
                 self.emit(Finish("stop", stop_sequence=piece[0]))
-                raise Done(self)
+                raise Done
 
 
 def stop_at(strings: str | Iterable[str] | None) -> Pipeline[Event, Event]:

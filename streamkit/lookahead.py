@@ -14,7 +14,7 @@ SLICE = 1024
 """Long input is read in pieces of this size, so that cutting text off the front stays cheap."""
 
 # Stands for "whatever comes next". Being a lone surrogate, it is in no real text.
-_MORE = "\udbff"
+MORE = "\udbff"
 _PATTERN_PART = re.compile(
     r"""(?P<refused>[*+^$]|\{\d*,\}|\\[AZbB1-9]|\(\?(?!:|P<))
       | (?P<group>\((?:\?:|\?P<\w+>)?)
@@ -25,7 +25,7 @@ _PATTERN_PART = re.compile(
 
 
 def _rewrite(pattern: re.Pattern[str], partial: bool) -> str:
-    """The pattern without its captures. If `partial`, it also matches on reaching _MORE."""
+    """The pattern without its captures. If `partial`, it also matches on reaching MORE."""
 
     def part(found: re.Match[str]) -> str:
         if found["refused"]:
@@ -35,7 +35,7 @@ def _rewrite(pattern: re.Pattern[str], partial: bool) -> str:
             )
         if found["group"]:
             return "(?:"
-        return rf"(?:{found[0]}|{_MORE}|\Z)" if partial and not found["syntax"] else found[0]
+        return rf"(?:{found[0]}|{MORE}|\Z)" if partial and not found["syntax"] else found[0]
 
     if pattern.flags & re.VERBOSE or pattern.match(""):
         raise UsageError(f"The marker {pattern.pattern!r} must not be empty or verbose.")
@@ -50,24 +50,27 @@ class Markers:
         self.patterns = [re.compile(re.escape(m) if isinstance(m, str) else m) for m in markers]
         # Alternative n ends in group n, so `lastindex` tells which one matched.
         partial = [_rewrite(pattern, partial=True) for pattern in self.patterns]
-        self._partial = re.compile("|".join([*partial, _MORE]))
+        self._partial = re.compile("|".join([*partial, MORE]))
 
     def could_begin(self, text: str) -> bool:
         """Whether `text` is the start of a marker, or starts with one."""
-        return self._partial.match(text + _MORE) is not None
+        return self._partial.match(text + MORE) is not None
 
     def find(self, text: str, anchored: bool = False) -> Search:
         """Where the first marker starts, and its match if no later text could change that.
 
         If `anchored`, it must start the text, and the position is -1 if none can.
         """
-        probe = (self._partial.match if anchored else self._partial.search)(text + _MORE)
+        probe = self._partial.match(text + MORE) if anchored else self._search(text + MORE)
         if probe is None:
             return -1, None
         start = probe.start()
         if probe.end() > len(text):
             return start, None
         return start, self.patterns[(probe.lastindex or 0) - 1].match(text, start)
+
+    def _search(self, text: str) -> re.Match[str] | None:
+        return self._partial.search(text)
 
     def match(self, text: str) -> re.Match[str] | None:
         """The marker that starts `text`, given that no more will come."""

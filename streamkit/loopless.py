@@ -1,6 +1,14 @@
 """Steps async stages by hand, so that `run` needs no event loop and disturbs none."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+)
 from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Sequence
+from traceback import walk_tb
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from streamkit.errors import StageMismatchError, UsageError
@@ -9,7 +10,8 @@ from streamkit.errors import StageMismatchError, UsageError
 In = TypeVar("In")
 Out = TypeVar("Out")
 
-Sink: TypeAlias = Callable[[str], None]
+Sink: TypeAlias = Callable[[str], Any]
+"""Takes a piece of text. It may return a shorter way, good until something else is fed."""
 
 
 class Machine(Generic[In, Out]):
@@ -59,9 +61,6 @@ MachineFactory: TypeAlias = Callable[[Callable[[Any], None]], Machine[In, Out]]
 
 class Done(Exception):
     """Raised by a machine that has ended its output and wants no more input."""
-
-    def __init__(self, machine: Machine[Any, Any]) -> None:
-        self.machine = machine
 
 
 def misfit(stage: str, item: object, mend: str) -> StageMismatchError:
@@ -121,25 +120,37 @@ class Chain:
 
     def _end(self, error: Exception | None = None, of_source: bool = False) -> Iterator[Any]:
         """Wind the machines up in order, yield their output, then raise what none reported."""
-        for machine in self.machines:
+        waiting = deque(self.machines)
+        while waiting:
+            if error and not of_source:
+                _skip_to_raiser(waiting, error)
+            machine = waiting[0]
             try:
                 if error is None:
                     machine.finish()
                 elif isinstance(error, Done):
-                    error = None if error.machine is machine else error
+                    error = None
                 elif not isinstance(error, UsageError):
                     if of_source:
                         machine.cut()
                     error = None if machine.fail(error) else error
             except Exception as later:
+                may_report_it = error is None or of_source
                 error, of_source = later, False
-                if isinstance(later, Done):
-                    error = None if later.machine is machine else later
-                elif not isinstance(later, UsageError) and machine.fail(later):
-                    error = None
+                if may_report_it:
+                    continue
+            waiting.popleft()
         yield from self.output
-        if error is not None:
+        if error is not None and not isinstance(error, Done):
             raise error
+
+
+def _skip_to_raiser(machines: deque[Machine[Any, Any]], error: Exception) -> None:
+    """Machines call each other, so only the traceback tells in which one an error began."""
+    callers = [frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__)]
+    places = [at for at, machine in enumerate(machines) if any(machine is c for c in callers)]
+    for _ in range(max(places, default=0)):
+        machines.popleft()
 
 
 async def close(iterator: object) -> None:

@@ -18,8 +18,6 @@ from streamkit.events import (
     Reasoning,
     Text,
 )
-from streamkit.stages.detect_tools import detect_tools
-from streamkit.stages.split_reasoning import split_reasoning
 from streamkit.turn import Turn
 
 
@@ -69,4 +67,6 @@ class Message(Struct):
 
 def parse(text: str, turn: Turn, *, finish: FinishReason = "stop") -> Message:
     """Read a model's whole output. Pass `finish="length"` if the token limit cut it."""
+    from streamkit.stages import detect_tools, split_reasoning  # they bring all the other stages
+
     return Message.of((split_reasoning(turn) | detect_tools(turn)).run([text, Finish(finish)]))

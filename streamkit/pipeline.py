@@ -10,12 +10,10 @@ from collections.abc import (
     Callable,
     Generator,
     Iterable,
-    Iterator,
 )
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
-    ExitStack,
     asynccontextmanager,
 )
 from functools import partial
@@ -29,7 +27,7 @@ from msgspec.structs import replace
 
 from streamkit.errors import StageMismatchError
 from streamkit.fit import check_fit, item_types
-from streamkit.loopless import as_async, needs_loop, step_through
+from streamkit.loopless import as_async, step_through
 from streamkit.machine import Chain, MachineFactory, close
 
 In = TypeVar("In", contravariant=True)
@@ -133,7 +131,8 @@ class Pipeline(Generic[In, Out]):
 
     def _parts(self) -> list[Chain | Step]:
         parts: list[Chain | Step] = []
-        for is_machine, steps in groupby(self.steps, _IS_MACHINE):
+        for is_machine, group in groupby(self.steps, _IS_MACHINE):
+            steps = list(group)
             parts += [Chain([step.start for step in steps])] if is_machine else steps
         return parts
 

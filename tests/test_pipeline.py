@@ -9,9 +9,9 @@ import pytest
 
 import toy_model
 from judge import accumulate
-from replies import reader, summary
-from streamkit import Event, Finish, StageMismatchError, Text, Turn, UsageError, stage
-from streamkit.stages import decode, detect_tools, encode_sse, serialize, split_reasoning, stop_at
+from replies import TOOLS, reader, sse, summary
+from streamkit import MalformedCallError, Event, Finish, StageMismatchError, Text, Turn, UsageError, stage
+from streamkit.stages import deserialize, parse_sse, sanitize, decode, detect_tools, encode_sse, serialize, split_reasoning, stop_at
 
 TURN = Turn("hermes")
 backends = pytest.mark.parametrize("backend", ["asyncio", "trio"])
@@ -223,3 +223,11 @@ def test_importing_loads_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     heavy = {"aiostream", "anyio", "pydantic", "rich", "starlette", "tokenizers", "transformers"}
     assert heavy.isdisjoint(loaded)
+
+
+def test_an_earlier_stage_cannot_swallow_a_later_ones_error():
+    unfinished = 'Hi <tool_call>{"name": "get_'
+    upstream = sse(reader(TURN), "anthropic", [unfinished])
+    pipeline = parse_sse() | sanitize("anthropic") | deserialize("anthropic")
+    with pytest.raises(MalformedCallError):
+        list((pipeline | detect_tools(Turn("hermes", tools=TOOLS))).run([upstream]))

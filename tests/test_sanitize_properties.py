@@ -129,3 +129,16 @@ def test_a_stage_between_serialize_and_sanitize_cannot_slip_anything_past(protoc
     as_bytes = repaired(protocol, b"".join(frame.wire for frame in frames))
     if succeeds(output) and succeeds(as_bytes) and len(set(map(id, frames))) == len(frames):
         assert content(protocol, output) == content(protocol, as_bytes)
+
+
+@every_protocol
+@pytest.mark.parametrize(
+    ("pieces", "usable"),
+    [(['{"a": "x', '\ny"}'], True), (['{"a": 1}', '{"a": 1}'], True), (['{"a": ', "x}"], False)],
+)
+def test_arguments_that_a_stage_spoils_are_mended_or_refused(protocol, pieces, usable):
+    events = [Text("Hi"), CallStart("f"), *map(Arguments, pieces), CallEnd()]
+    pipeline = serialize(protocol, model="m") | sanitize(protocol) | encode_sse()
+    output = b"".join(pipeline.run(events))
+    assert violations(protocol, output) == []
+    assert succeeds(output) == usable

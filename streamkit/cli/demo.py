@@ -77,7 +77,9 @@ def _tokenizer(tokens: list[str]) -> Tokenizer:
     """A vocabulary of just these tokens, so that the demo downloads nothing."""
     vocabulary = {token: id for id, token in enumerate(dict.fromkeys(tokens))}
     model = {"type": "BPE", "vocab": vocabulary, "merges": []}
-    tokenizer = Tokenizer.from_str(json.dumps({"version": "1.0", "model": model, "decoder": {"type": "Fuse"}}))
+    tokenizer = Tokenizer.from_str(
+        json.dumps({"version": "1.0", "model": model, "decoder": {"type": "Fuse"}})
+    )
     tokenizer.add_special_tokens([token for token in vocabulary if token.startswith("<|")])
     return tokenizer
 
@@ -108,7 +110,9 @@ def _steps(scene: _Scene) -> list[tuple[str, list[Frame]]]:
 def _describe(frame: Frame) -> Text:
     payload = frame.json()
     detail = payload.get("content_block") or payload.get("delta") or {}
-    line = Text(detail.get("type", "") if "delta" in payload else "", "dim") or Text(payload["type"], "dim")
+    line = Text(detail.get("type", "") if "delta" in payload else "", "dim") or Text(
+        payload["type"], "dim"
+    )
     if "content_block" in payload:
         return line.append(f" {detail['type']} {detail.get('name', '')}".rstrip(), "bold not dim")
     for field, style in _STYLES.items():

@@ -1,16 +1,13 @@
 """Splits a turn that is a sequence of blocks, each with a header."""
 
 import re
-from collections.abc import Callable
-from typing import Any
 
 from streamkit.errors import MalformedCallError
-from streamkit.events import BlockStart, Diagnostic, Text
+from streamkit.events import BlockStart, Diagnostic
 from streamkit.formats.definition import Blocks, Route
 from streamkit.formats.reader import Reading
 from streamkit.formats.splitter import Splitter
 from streamkit.formats.templates import FIELDS, Watch, each, head, unwrap
-from streamkit.jsonscan import STRING_BREAKS
 
 _SPELLED_TOKEN = re.compile(r"<\|\w+\|>")
 _WORD = re.compile(FIELDS["author"])

@@ -160,7 +160,9 @@ class Format:
 
     def ends_for(self, controls: frozenset[str]) -> tuple[str, ...]:
         """A family lists the ends of all its members; a tokenizer shows which are its own."""
-        return tuple(end for end in each(self.ends) if literal_start(end) in controls) or each(self.ends)
+        return tuple(end for end in each(self.ends) if literal_start(end) in controls) or each(
+            self.ends
+        )
 
 
 def _parts(value: Any) -> dict[str, Any]:

@@ -18,19 +18,15 @@ from streamkit.events import (
     Diagnostic,
     Event,
     Finish,
-    Reasoning,
-    ReasoningEnd,
-    Start,
     Text,
 )
 from streamkit.formats.definition import Calls, Syntax
 from streamkit.formats.openers import Opener, headers, openers
 from streamkit.formats.prose import ProseReader
 from streamkit.formats.reader import Found, Gathered, Reading
-from streamkit.machine import Sink
 from streamkit.formats.templates import TOKEN, Watch, each, unwrap
 from streamkit.jsonscan import STRING_BREAKS, JsonScanner, escape
-from streamkit.machine import misfit
+from streamkit.machine import Sink, misfit
 
 if TYPE_CHECKING:
     from streamkit.turn import Turn

@@ -63,9 +63,20 @@ HERMES = Format(
 )
 
 QWEN_PARAMETERS = Tagged(
-    "<parameter={key}>", "</parameter>", ("</function>", "{peek}</tool_call>", "{peek}<tool_call>", "{peek}<function="), padded=True, lax=True
+    "<parameter={key}>",
+    "</parameter>",
+    ("</function>", "{peek}</tool_call>", "{peek}<tool_call>", "{peek}<function="),
+    padded=True,
+    lax=True,
 )
-QWEN_CALLS = Calls("<tool_call>", "<function={name}>", QWEN_PARAMETERS, "</tool_call>", closer="</function>", bare="line")
+QWEN_CALLS = Calls(
+    "<tool_call>",
+    "<function={name}>",
+    QWEN_PARAMETERS,
+    "</tool_call>",
+    closer="</function>",
+    bare="line",
+)
 QWEN3_CODER = HERMES.variant(
     "qwen3-coder",
     calls=(QWEN_CALLS,),
@@ -77,10 +88,20 @@ HARMONY = Format(
     "harmony",
     Blocks(
         opener="<|start|>assistant",
-        header=("<|channel|>{words}", "<|constrain|>{words}", "~to={words}", "~{author}{peek}<|channel|>"),
+        header=(
+            "<|channel|>{words}",
+            "<|constrain|>{words}",
+            "~to={words}",
+            "~{author}{peek}<|channel|>",
+        ),
         kind="<|message|>",
         # Models sometimes run on into the next header.
-        closer=("<|end|>", "{peek}<|start|>assistant<|channel|>", "{peek}<|start|>assistant to=", "{peek}<|channel|>final<|message|>"),
+        closer=(
+            "<|end|>",
+            "{peek}<|start|>assistant<|channel|>",
+            "{peek}<|start|>assistant to=",
+            "{peek}<|channel|>final<|message|>",
+        ),
         routes=(
             (r"to=functions\.(?P<name>[\w.:/@-]+)", "call"),
             # The built-in python tool takes raw code, so it is left to its channel.
@@ -151,7 +172,10 @@ DEEPSEEK_V4 = DEEPSEEK_V31.variant(
         replace(_DSML_CALLS, header='<｜DSML｜invoke name="{name}"~/>', body=Syntax()),
     ),
     # The three versions have the same tokens, so a vocabulary alone fits them all.
-    signs=(("｜DSML｜", "invoke name=", "! invoke name=", "!function_calls"), ("｜DSML｜", "!invoke")),
+    signs=(
+        ("｜DSML｜", "invoke name=", "! invoke name=", "!function_calls"),
+        ("｜DSML｜", "!invoke"),
+    ),
     structural_tag="deepseek_v4",
 )
 DEEPSEEK_V32 = DEEPSEEK_V4.variant(
@@ -189,7 +213,11 @@ KIMI_K2 = Format(
 )
 
 GLM_PARAMETERS = Tagged(
-    ("<arg_key>{key}</arg_key>~<arg_value>", "<arg_key>{key}</arg_key>~</arg_key>~<arg_value>", "<arg_key>~<arg_key>{key}</arg_key>~<arg_value>"),
+    (
+        "<arg_key>{key}</arg_key>~<arg_value>",
+        "<arg_key>{key}</arg_key>~</arg_key>~<arg_value>",
+        "<arg_key>~<arg_key>{key}</arg_key>~<arg_value>",
+    ),
     "</arg_value>",
     ("{peek}</tool_call>", "{peek}<tool_call>"),
 )
@@ -213,7 +241,11 @@ GLM = Format(
 MINIMAX_CALLS = Calls(
     "<minimax:tool_call>",
     '<invoke name="{name}">',
-    Tagged('<parameter name="{key}">', "</parameter>", ("</invoke>", "{peek}</minimax:tool_call>", "{peek}<invoke ")),
+    Tagged(
+        '<parameter name="{key}">',
+        "</parameter>",
+        ("</invoke>", "{peek}</minimax:tool_call>", "{peek}<invoke "),
+    ),
     "</minimax:tool_call>",
     bare="line",
 )

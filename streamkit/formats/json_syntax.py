@@ -10,9 +10,9 @@ from streamkit.events import Diagnostic
 from streamkit.formats.definition import Syntax
 from streamkit.formats.literal_syntax import Literals
 from streamkit.formats.reader import Gathered, Reading
-from streamkit.machine import Sink
 from streamkit.formats.templates import Watch
 from streamkit.jsonscan import JsonScanner
+from streamkit.machine import Sink
 
 if TYPE_CHECKING:
     from streamkit.formats.detector import Detector

@@ -52,7 +52,9 @@ class Literals(Syntax):
     def _start(self) -> Watch:
         if not self.raw_quote:
             return self._watch(word="~{word}")
-        return self._watch(word=[f"~{{word}}{{peek}}~{end}" for end in ",}])"], unopened="~{peek}{any}")
+        return self._watch(
+            word=[f"~{{word}}{{peek}}~{end}" for end in ",}])"], unopened="~{peek}{any}"
+        )
 
     @cached_property
     def _raw_end(self) -> Watch:
@@ -63,7 +65,9 @@ class Literals(Syntax):
         """By the closer of the container that the string is in."""
         quote = self.raw_quote or ""
         return {
-            closer: Watch(end=[quote, "{peek}" + closer, "{peek}," + ("~{word}~:" * (closer != "]"))])
+            closer: Watch(
+                end=[quote, "{peek}" + closer, "{peek}," + ("~{word}~:" * (closer != "]"))]
+            )
             for closer in _CLOSERS.values()
         }
 

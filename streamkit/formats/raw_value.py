@@ -6,9 +6,9 @@ import re
 from typing import TYPE_CHECKING
 
 from streamkit.formats.reader import Gathered
-from streamkit.machine import Sink
 from streamkit.formats.schema import NOT_STRING, STRING
 from streamkit.jsonscan import MAX_SCALAR, NUMBER, JsonScanner, escape
+from streamkit.machine import Sink
 
 if TYPE_CHECKING:
     from streamkit.formats.detector import Detector

@@ -25,7 +25,6 @@ _UNDECIDED = object()
 NO_CONTROLS: frozenset[str] = frozenset()
 
 
-
 class Found(Struct, gc=False):
     """A marker. `at_end` means that a longer one was still possible when the text ended."""
 
@@ -70,18 +69,20 @@ class Reader(Machine[Any, Event]):
 
     # Driving the grammar.
 
-    def read(self, text: str) -> None:
+    def read(self, text: str) -> Sink | None:
         """Take more text. The grammar goes on only if what it waits for is now decided."""
         stops = self.stops
-        if stops is not None and (not stops or stops.isdisjoint(text)):
+        if stops is not None and stops.isdisjoint(text):
             self.sink(text)
-        elif len(text) > SLICE:
+            return None if stops else self.sink
+        if len(text) > SLICE:
             for start in range(0, len(text), SLICE):
                 self.read(text[start : start + SLICE])
         else:
             self.buffer += text
             if self._awaited is None or self._advance() is not _UNDECIDED:
                 self._resume()
+        return None
 
     def read_control(self, token: str) -> None:
         self.buffer += TOKEN_START + token + TOKEN_END

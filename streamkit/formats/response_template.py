@@ -44,7 +44,9 @@ def _convert(spec: Mapping[str, Any], name: str) -> Format:
     fields = dict(spec["fields"])
     if spec.get("version", 1) != 1:
         raise ValueError(f"version {spec['version']} is not known")
-    reasoning: Mapping[str, Any] = next((fields.pop(key) for key in _REASONING_FIELDS if key in fields), {})
+    reasoning: Mapping[str, Any] = next(
+        (fields.pop(key) for key in _REASONING_FIELDS if key in fields), {}
+    )
     content, calls = fields.pop("content", {}), fields.pop("tool_calls", None)
     if fields:
         raise ValueError(f"its field {next(iter(fields))!r} has no place in a reply")
@@ -87,7 +89,9 @@ def _envelope(function: Any) -> JsonEnvelope:
     """A transform such as {"name": "{content.tool}", ...} tells the object's keys."""
     if isinstance(function, str):
         return JsonEnvelope()
-    name, arguments = (function[k].strip("{}").removeprefix("content.") for k in ("name", "arguments"))
+    name, arguments = (
+        function[k].strip("{}").removeprefix("content.") for k in ("name", "arguments")
+    )
     return JsonEnvelope(name, (arguments,), ("id", "type", "tool_call_id"))
 
 

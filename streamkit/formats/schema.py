@@ -54,7 +54,9 @@ class Schema:
         """The schema of an array's items."""
         return Schema(self._root, [branch.get("items") for branch in self._branches()])
 
-    def _any_of(self, nodes: list[Any], known: dict[int, frozenset[str]], depth: int) -> frozenset[str]:
+    def _any_of(
+        self, nodes: list[Any], known: dict[int, frozenset[str]], depth: int
+    ) -> frozenset[str]:
         types: frozenset[str] = frozenset()
         for node in nodes:
             if isinstance(node, dict):

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from streamkit.errors import UsageError
-from streamkit.events import Control, Decoding, Event, Finish, ReasoningEnd, Start, Text
+from streamkit.events import Control, Decoding, Event, Finish, ReasoningEnd, Start
 from streamkit.formats.prose import ProseReader
 from streamkit.formats.reader import Found, Reading
-from streamkit.machine import Sink
 from streamkit.formats.templates import unwrap
-from streamkit.machine import misfit
+from streamkit.machine import Sink, misfit
 
 if TYPE_CHECKING:
     from streamkit.turn import Turn

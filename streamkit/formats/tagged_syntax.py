@@ -33,11 +33,11 @@ _REPEATED = Diagnostic("repeated_key", "The model gave one parameter twice.")
 class Tagged(Syntax):
     """Any number of `open`, value, `close`; then `end`, or else the end of the block.
 
-    A JSON object may stand in for them all.
     `open` has a {key} and may have a {type}: "string" or "true" says that the value is one, and
-    another type or "false" that it is JSON. Otherwise the schema says. `padded` values have a newline on
-    each side, and `lax` ones may lack their `close`. Objects and arrays are JSON, unless `containers` reads
-    them. With `cdata`, a string may be a CDATA section.
+    another type or "false" that it is JSON. Otherwise the schema says. `padded` values have a
+    newline on each side, and `lax` ones may lack their `close`. Objects and arrays are JSON, unless
+    `containers` reads them. With `cdata`, a string may be a CDATA section. One JSON object may
+    stand in for all the parameters.
     """
 
     open: Templates

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from streamkit.lookahead import Markers, Search
+from streamkit.lookahead import MORE, Markers, Search
 
 Templates: TypeAlias = str | tuple[str, ...]
 """One template, or several alternatives."""
@@ -102,9 +102,14 @@ class BoundWatch(Markers):
         self.labels = dict(reversed(list(zip(self.patterns, labels, strict=True))))
         characters = set("~ \t\r\n\\").union(*(template for _, template in entries))
         self.starts = frozenset(filter(self.could_begin, characters))
+        self._start = re.compile(f"[{re.escape(''.join(self.starts))}{TOKEN_START}{MORE}]")
         # Markup, and text that looks like it, comes in few spellings, so searches are remembered.
         self.searched: dict[str, Search] = {}
         self.matched: dict[str, Search] = {}
+
+    def _search(self, text: str) -> re.Match[str] | None:
+        starts = (found.start() for found in self._start.finditer(text))
+        return next(filter(None, (self._partial.match(text, start) for start in starts)), None)
 
     def find(self, text: str, anchored: bool = False) -> Search:
         known = self.matched if anchored else self.searched

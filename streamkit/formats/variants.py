@@ -38,7 +38,9 @@ def _json_in(tag: str) -> Calls:
     return Calls(f"<{tag}>", "", ENVELOPE, f"</{tag}>")
 
 
-_INLINE = replace(QWEN_CALLS, body=replace(QWEN_PARAMETERS, padded=False, lax=False, containers=PYTHON))
+_INLINE = replace(
+    QWEN_CALLS, body=replace(QWEN_PARAMETERS, padded=False, lax=False, containers=PYTHON)
+)
 LIKE_QWEN3_CODER = (
     QWEN3_CODER.variant("qwen4", calls=(replace(QWEN_CALLS, bare=None),)),
     QWEN3_CODER.variant("step3p5", start="reasoning"),
@@ -101,13 +103,20 @@ LIKE_GLM = (
     ),
     GLM.variant(
         "k2-horizon",
-        {"<tool_": "<ifm|tool_", "</tool_": "</ifm|tool_", "<arg": "<ifm|arg", "</arg": "</ifm|arg"},
+        {
+            "<tool_": "<ifm|tool_",
+            "</tool_": "</ifm|tool_",
+            "<arg": "<ifm|arg",
+            "</arg": "</ifm|arg",
+        },
         layout=Think(
             tuple(f"<ifm|{tag}>" for tag in _K2_EFFORTS),
             tuple(f"</ifm|{tag}>" for tag in _K2_EFFORTS),
         ),
         calls=(
-            replace(_SECTIONED_GLM, body=replace(GLM_PARAMETERS, open=(_TYPED, GLM_PARAMETERS.open[0]))),
+            replace(
+                _SECTIONED_GLM, body=replace(GLM_PARAMETERS, open=(_TYPED, GLM_PARAMETERS.open[0]))
+            ),
             replace(_SECTIONED_GLM, header="<tool_call>~", body=ENVELOPE),
         ),
         ends="<|ifm|im_end|>",
@@ -153,7 +162,9 @@ LIKE_MINIMAX = (
             Calls(
                 ("<｜tool_calls_begin｜>", ""),
                 '<｜tool_call_begin｜>~function<｜tool_sep｜>~<steptml:invoke name="{name}">',
-                Tagged('<steptml:parameter name="{key}">', "</steptml:parameter>", "</steptml:invoke>"),
+                Tagged(
+                    '<steptml:parameter name="{key}">', "</steptml:parameter>", "</steptml:invoke>"
+                ),
                 "<｜tool_calls_end｜>",
                 closer="<｜tool_call_end｜>",
             ),
@@ -168,7 +179,9 @@ LIKE_MINIMAX = (
             Calls(
                 "",
                 '<function name="{name}">',
-                Tagged('<param name="{key}">', "</param>", "</function>", containers=PYTHON, cdata=True),
+                Tagged(
+                    '<param name="{key}">', "</param>", "</function>", containers=PYTHON, cdata=True
+                ),
             ),
         ),
         signs=(("<function name=", "<param name=", "<![CDATA["),),
@@ -304,12 +317,18 @@ JSON_ARRAYS = (
 LITERALS = (
     HERMES.variant(
         "lfm2",
-        calls=(replace(json_array("<|tool_call_start|>", "<|tool_call_end|>", PYTHON), header="{name}"),),
+        calls=(
+            replace(
+                json_array("<|tool_call_start|>", "<|tool_call_end|>", PYTHON), header="{name}"
+            ),
+        ),
         signs=(("<|tool_call_start|>",),),
     ),
     HERMES.variant(
         "olmo3",
-        calls=(Calls("<function_calls>", "{name}", PYTHON, "</function_calls>", separator=("", ",")),),
+        calls=(
+            Calls("<function_calls>", "{name}", PYTHON, "</function_calls>", separator=("", ",")),
+        ),
         signs=(("<function_calls>", "<functions>"),),
     ),
     GEMMA4.variant(
@@ -378,7 +397,9 @@ SECTIONS = (
     ),
 )
 
-_BEAM_PARAMETERS = Tagged('<rfl:parameter name="{key}">', "</rfl:parameter>", (), padded=True, lax=True)
+_BEAM_PARAMETERS = Tagged(
+    '<rfl:parameter name="{key}">', "</rfl:parameter>", (), padded=True, lax=True
+)
 assert isinstance(HARMONY.layout, Blocks)
 ADDRESSED = (
     Format(

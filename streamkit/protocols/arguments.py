@@ -106,6 +106,12 @@ class CallArguments:
             return kept.startswith(again[: len(kept)])
         return kept.startswith(again) or parse_object(text) == parse_object(self._head)
 
+    def become(self, other: "CallArguments") -> None:
+        """Take over what `other` has seen."""
+        for name in self.__slots__:
+            if name != "rule":
+                setattr(self, name, getattr(other, name))
+
     def check(self) -> None:
         """Raise if what was sent is not even the start of an object."""
         if not self.whole and not self.empty and (error := self._scan().error):

@@ -21,6 +21,7 @@ from streamkit.protocols.payloads import (
     salvage,
     write_frame,
 )
+from streamkit.protocols.trail import FirstFrame, Follower, Run
 from streamkit.protocols.writer import Options, Writer, client_error, log
 
 MAX_HELD = 16 * 2**20
@@ -96,6 +97,7 @@ class Repairer(Machine[Frame, Frame]):
         self.arguments: CallArguments | None = None
         self._waiting: list[Message] | None = None
         self._pattern: TextPattern | None = None
+        self._follower: Follower | None = None
         self._held = 0
         self._on_repair = on_repair
         self._logged: tuple[str, ...] = ()
@@ -122,6 +124,19 @@ class Repairer(Machine[Frame, Frame]):
         """End the stream with `error`."""
         raise NotImplementedError
 
+    def follow(self, run: Run) -> None:
+        """Let the rest of a run of deltas pass."""
+        self.mold, self.arguments = run.first.mold, run.arguments
+
+    def resume(self, run: Run) -> None:
+        """Go on as if all of `run` had been read, and not only its first delta."""
+        if self.arguments and run.arguments:
+            self.arguments.become(run.arguments)
+
+    def restart(self) -> None:
+        """Forget the deltas that passed while a writer's trail was followed."""
+        self.mold = self.arguments = None
+
     # The machine.
 
     def feed(self, frame: Any) -> None:
@@ -139,6 +154,16 @@ class Repairer(Machine[Frame, Frame]):
         """Check a frame about which nothing is known."""
         if not isinstance(frame, Frame):
             raise misfit("sanitize", frame, "Put serialize or parse_sse before it.")
+        if type(frame) is FirstFrame and self.position == 1:
+            self._follower = Follower(frame)
+        if follower := self._follower:
+            if follower.accepts(frame):
+                self.mold = None
+                if follower.run:
+                    self.follow(follower.run)
+                self.emit(frame)
+                return
+            self._catch_up()
         if self._pattern and self._pattern.fits(frame.wire):
             self.emit(frame)
             return
@@ -155,9 +180,12 @@ class Repairer(Machine[Frame, Frame]):
             (self.take if self._waiting else self.handle)(message)
         except Unmendable as error:
             self._give_up(error)
-            raise Done(self) from None
+            raise Done from None
 
     def finish(self) -> None:
+        if self._follower and self._follower.accepts(None):
+            return
+        self._catch_up()
         if self.over:
             return
         try:
@@ -169,6 +197,7 @@ class Repairer(Machine[Frame, Frame]):
             self._give_up(error)
 
     def fail(self, error: Exception) -> bool:
+        self._catch_up()
         self._end_with(client_error(error))
         return True
 
@@ -284,6 +313,21 @@ class Repairer(Machine[Frame, Frame]):
                 self.mold, self.arguments = message.frame.mold, arguments
             elif text:
                 self._pattern = TextPattern.around(text, message.frame.wire)
+
+    def _catch_up(self) -> None:
+        """The frames have left their trail: learn from those that passed, sending nothing."""
+        follower, self._follower = self._follower, None
+        if follower:
+            emit, self.emit = self.emit, lambda frame: None
+            self.restart()
+            try:
+                for passed in follower.passed:
+                    self.read(passed.first if isinstance(passed, Run) else Frame(passed.wire))
+                    if isinstance(passed, Run) and self.mold is passed.first.mold:
+                        self.resume(passed)
+                self.flush()
+            finally:
+                self.emit = emit
 
     def _read_slowly(self, frame: Frame) -> None:
         intact: Frame | None = frame

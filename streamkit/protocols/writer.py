@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from streamkit.errors import MalformedCallError, StreamError
 from streamkit.events import (
@@ -28,6 +27,7 @@ from streamkit.events import (
 )
 from streamkit.machine import Machine, Sink, misfit
 from streamkit.protocols.frames import Body, DeltaFrame, Frame, Json, Refusal, to_json
+from streamkit.protocols.trail import Deltas, Trail
 
 log = logging.getLogger("streamkit")
 
@@ -106,7 +106,9 @@ class Writer(Machine[Event, Frame]):
     keeps_blocks = False
 
     def __init__(self, emit: Callable[[Frame], None], options: Options) -> None:
-        self.emit = emit
+        self._trail = Trail(emit)
+        self.emit = self._trail.send if options.model else emit  # no model is a breach
+        self.emit_delta = emit
         self.options = options
         self.id = options.id or new_id(self.id_prefix)
         self.start = Start()
@@ -165,9 +167,11 @@ class Writer(Machine[Event, Frame]):
             self._handle(event)
 
     def inlet(self, kind: Callable[[str], Any]) -> Sink:
+        write_delta = self.write_delta
+
         def write(text: str) -> None:
             if self.flowing is kind and text:
-                self.write_delta(text)
+                write_delta(text)
             else:
                 self.feed(kind(text))
 
@@ -184,7 +188,7 @@ class Writer(Machine[Event, Frame]):
         if self.begun:
             self.write_error(shown)
             return True
-        emit, frames = self.emit, list[Frame]()
+        emit, frames = self.emit_delta, list[Frame]()
         self.emit = frames.append
         self.write_error(shown)
         first = Refusal(frames[0].wire)
@@ -194,7 +198,8 @@ class Writer(Machine[Event, Frame]):
         return True
 
     def write_delta(self, text: str) -> None:
-        self.emit(DeltaFrame(to_json(text).join(self.mold), self.mold, text))
+        emit, mold = self.emit_delta, self.mold
+        emit(DeltaFrame(to_json(text).join(mold), mold, text))
 
     def cast(self, frame: Frame) -> Any:
         """Prepare the mold for a block's deltas."""
@@ -255,6 +260,9 @@ class Writer(Machine[Event, Frame]):
         if self.keeps_blocks:
             self.blocks.append(block)
         self.mold = self.cast(self.open(block))
+        is_json = block.kind == "call" and not block.custom
+        pieces = block.pieces if self.keeps_blocks else None
+        self._trail.entries.append(Deltas(self.mold, is_json, pieces))
 
     def _delta(self, kind: Kind, text: str) -> None:
         if not text:
@@ -269,6 +277,8 @@ class Writer(Machine[Event, Frame]):
 
     def _start_call(self, event: CallStart) -> None:
         self._check_no_call_is_open()
+        if not event.name:
+            raise MalformedCallError("A call has no name.")
         self._close()
         usable = self.options.native_ids and event.id not in self.call_ids
         call_id = (usable and event.id) or new_id(self.call_prefix)
@@ -307,3 +317,4 @@ class Writer(Machine[Event, Frame]):
         )
         self.ended = True
         self.end(finish, usage)
+        self._trail.entries.append(None)

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 from streamkit.lookahead import Lookahead
-from streamkit.machine import Done, Machine, MachineFactory, close
+from streamkit.machine import Machine, MachineFactory, close
 from streamkit.pipeline import Pipeline, stage
 from streamkit.trace.log import Log, Probe
 
@@ -49,10 +49,6 @@ class WatchedMachine(Machine[Any, Any]):
         self._probe.clock(True)
         try:
             return method(*arguments)
-        except Done as done:
-            if done.machine is self._machine:
-                done.machine = self
-            raise
         finally:
             self._probe.clock(False)
             self._probe.settle(lambda: self._machine.held)

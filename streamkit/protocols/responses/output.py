@@ -30,6 +30,7 @@ from streamkit.protocols.responses.items import (
     is_ghost,
     values,
 )
+from streamkit.protocols.trail import Run
 from streamkit.protocols.writer import new_id
 
 _ID_PREFIXES = {"message": "msg_", "reasoning": "rs_", "function_call": "fc_"}
@@ -60,6 +61,20 @@ class OutputRepairer(Repairer):
             self.emit(frame)
         else:
             self.read(frame)
+
+    def follow(self, run: Run) -> None:
+        super().follow(run)
+        self._last_run, self._pieces, self.sequence = run, run.pieces, run.first.sequence
+
+    def resume(self, run: Run) -> None:
+        super().resume(run)
+        self._pieces[:] = run.pieces
+        if run is self._last_run:  # only its numbers can have a gap
+            self.sequence = self.given_sequence = self._last_number
+
+    def restart(self) -> None:
+        super().restart()
+        self._last_number, self.sequence, self.given_sequence = self.sequence, -1, -1
 
     def forward(self, message: Message) -> None:
         """Send an upstream's event, numbered after the last one sent."""

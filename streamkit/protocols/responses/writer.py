@@ -60,7 +60,9 @@ class ResponsesWriter(Writer):
     def write_delta(self, text: str) -> None:
         self._pieces.append(text)
         self._sequence = sequence = self._sequence + 1
-        self.emit(DeltaFrame(self.mold % (to_json(text), sequence), self.mold, text, sequence))
+        self.emit_delta(
+            DeltaFrame(self.mold % (to_json(text), sequence), self.mold, text, sequence)
+        )
 
     def cast(self, frame: Frame) -> bytes:
         head, _, _ = frame.wire.rpartition(to_json(SLOT))
