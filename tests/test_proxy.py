@@ -62,6 +62,15 @@ async def test_passes_on_the_request_and_the_answer():
     assert response.headers["retry-after"] == "7"
 
 
+async def test_a_web_page_reaches_the_upstream_only_if_allowed():
+    upstream = Upstream(b"{}", headers={"content-type": "application/json"})
+    async with proxied(upstream, allow_origins=["https://mine.example"]) as client:
+        for origin, status in ("https://other.example", 403), ("https://mine.example", 200):
+            response = await client.post("/v1/messages", headers={"origin": origin})
+            assert response.status_code == status
+    assert len(upstream.requests) == 1
+
+
 async def test_only_ever_calls_its_upstream():
     other = Upstream()
     async with listening(other) as elsewhere:

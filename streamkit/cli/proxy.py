@@ -17,6 +17,9 @@ _SECONDS = click.FloatRange(min=0)
 @click.option("--upstream", required=True, help="The server's URL. Each request's path is added.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8001, help="The port to listen on.")
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.option(
+    "--allow-origin", "allow_origins", multiple=True, help="A web page that may call the proxy."
+)
 @recovery_options
 @click.option(
     "--keep-alive",

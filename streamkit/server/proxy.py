@@ -1,6 +1,6 @@
 """A reverse proxy to one upstream, with the sanitizer in front."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Unpack
 
 import aiohttp
@@ -14,6 +14,7 @@ from streamkit.mending import Options
 from streamkit.protocols import WRITERS
 from streamkit.protocols.detect import protocol_of_path
 from streamkit.protocols.writer import log
+from streamkit.server.guard import Guard, refusal
 from streamkit.server.middleware import MAX_REQUEST, SanitizeMiddleware
 from streamkit.server.response import cancel_on_disconnect
 from streamkit.silence import helpers
@@ -40,18 +41,19 @@ _DECODED = ("gzip", "deflate", "br", "zstd")
 def proxy_app(
     upstream: str,
     *,
+    allow_origins: Collection[str] = (),
     keep_alive: float | None = INTERVAL,
     stall_timeout: float | None = PATIENCE,
     **options: Unpack[Options],
 ) -> ASGIApp:
     """An ASGI app, for asyncio, that passes each request to `upstream` and mends its streams.
 
-    The options are those of `SanitizeMiddleware`.
+    Web pages may call it only from `allow_origins`. The other options are those of
+    `SanitizeMiddleware`.
     """
     forwarder = _Forwarder(_checked_url(upstream))
-    return SanitizeMiddleware(
-        forwarder, keep_alive=keep_alive, stall_timeout=stall_timeout, **options
-    )
+    app = SanitizeMiddleware(forwarder, keep_alive=keep_alive, stall_timeout=stall_timeout, **options)
+    return Guard(app, None, allow_origins)
 
 
 def _checked_url(upstream: str) -> URL:
@@ -90,7 +92,7 @@ class _Forwarder:
         try:
             url, body = self._url(scope), await _read_body(Request(scope, receive))
         except StreamError as error:
-            await _refusal(scope, error)(scope, receive, send)
+            await refusal(scope, error)(scope, receive, send)
             return
         except ClientDisconnect:
             return
@@ -99,7 +101,7 @@ class _Forwarder:
             try:
                 response = await self._request(scope, url, body)
             except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-                await _refusal(scope, _upstream_error("gave no answer", error))(
+                await refusal(scope, _upstream_error("gave no answer", error))(
                     scope, receive, send
                 )
                 return
@@ -175,8 +177,3 @@ def _upstream_error(what: str, error: Exception) -> StreamError:
     message = f"The upstream {what} ({type(error).__name__})."
     log.warning(message)
     return StreamError(message, status=502, code="upstream_error")
-
-
-def _refusal(scope: Scope, error: StreamError) -> Response:
-    body = WRITERS[protocol_of_path(scope["path"]) or "openai-chat"].refuse(error)
-    return Response(body.wire, body.status, media_type="application/json")
