@@ -33,15 +33,18 @@ class Vocabulary:
             self._options = {}
             self.size: int = backend.get_vocab_size()
             added = getattr(backend, "added_tokens", None) or backend.get_added_tokens_decoder()
-        elif hasattr(backend, "convert_ids_to_tokens"):  # transformers' pure-Python kind
-            self._spelling = backend.convert_ids_to_tokens
+        elif isinstance(getattr(backend, "added_tokens_decoder", None), dict):
+            # transformers' pure-Python kind, which has its own ways with an unknown id.
+            spell = backend.convert_ids_to_tokens
+            self._spelling = lambda token: spell(token) if token < self.size else None
             self._options = {"spaces_between_special_tokens": False}
             self.size = len(backend)
             added = backend.added_tokens_decoder
         else:
             raise UsageError(
-                f"decode needs a tokenizers.Tokenizer or a transformers tokenizer, not a "
-                f"{type(tokenizer).__name__}. Load one with Tokenizer.from_pretrained(name)."
+                f"decode cannot read the vocabulary of a {type(tokenizer).__name__}. Load the "
+                "model's tokenizer.json with Tokenizer.from_pretrained(name); for a Mistral model "
+                "in vLLM, set the tokenizer mode to hf."
             )
         self._backend = backend
         self.texts: dict[int, str] = {}

@@ -62,6 +62,12 @@ def test_a_transformers_tokenizer_works_and_is_set_up_once():
     assert vocabulary_of(tokenizer) is vocabulary_of(tokenizer)
 
 
+def test_a_pure_python_tokenizer_works():
+    from transformers import CanineTokenizer
+
+    assert text_of(CanineTokenizer(), [[ord(char)] for char in "a é"]) == "a é"
+
+
 def test_a_spelled_control_token_is_content():
     tokenizer = tokenizer_for("inkling")
     real = tokenizer.encode("<|content_text|>").ids

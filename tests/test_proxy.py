@@ -80,7 +80,7 @@ async def test_only_ever_calls_its_upstream():
             for target in (b"/", b"//%s/" % host, b"http://%s/" % host, b"/@%s/" % host):
                 reply = await raw_request(client, b"GET %s HTTP/1.1\r\nhost: %s" % (target, host))
                 assert reply.startswith((b"HTTP/1.1 307", b"HTTP/1.1 400"))
-            reply = await raw_request(client, b"GET /%2e%2e/admin HTTP/1.1\r\nhost: x")
+            reply = await raw_request(client, b"GET /%2e%2e/admin HTTP/1.1\r\nhost: localhost")
     assert reply.startswith(b"HTTP/1.1 400")
     assert not other.requests
 
