@@ -46,6 +46,8 @@ def test_model_text_cannot_drive_the_terminal(parse):
     text = "\x1b[2J\x9b\u202e"
     printed = parse(text).stdout
     assert printed.isascii() and "\x1b" not in printed and json.loads(printed)["text"] == text
+    failed = parse('<tool_call>{"name": "\\u001b[2J", "arguments": {', "--format", "hermes")
+    assert failed.exit_code == 1 and "\\u001b[2J" in failed.stderr
 
 
 @pytest.mark.parametrize(

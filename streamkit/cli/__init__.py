@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from streamkit.cli.inputs import printable
 from streamkit.errors import StreamError, UsageError
 
 # A command is the function of the same name in the module of the same name.
@@ -25,7 +26,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (UsageError, StreamError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable(str(error))) from error
 
 
 @click.group(cls=_Commands)

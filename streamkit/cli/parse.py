@@ -5,7 +5,7 @@ import json
 import click
 from msgspec import to_builtins
 
-from streamkit import Finish, MalformedCallError, Message, Turn
+from streamkit import Finish, MalformedCallError, Message, Turn, UsageError
 from streamkit import parse as parse_text
 from streamkit.cli.inputs import model_output, printable
 from streamkit.events import FinishReason
@@ -32,7 +32,7 @@ def parse(text: str, turn: Turn, finish: FinishReason, to: str) -> None:
         printable(_summary(message) if to == "json" else _stream(text, turn, finish, to)), nl=False
     )
     if failure:
-        raise click.ClickException(f"{failure} If the token limit cut it, pass --finish length.")
+        raise UsageError(f"{failure} If the token limit cut it, pass --finish length.")
     if not turn.tools:
         click.echo("No --tools were given, so any call is read as text.", err=True)
 

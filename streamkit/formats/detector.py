@@ -192,11 +192,9 @@ class Detector(ProseReader):
         if found:
             yield from self._call(found, recipient)
             return found.label.calls  # type: ignore[no-any-return]
-        if self.was_cut:
-            pass
-        elif self.buffer or not self._needs_no_arguments(recipient):
-            self.reject("its block does not hold a call's arguments")
-        else:
+        if not self.was_cut:
+            if self.buffer or not self._needs_no_arguments(recipient):
+                self.reject("its block does not hold a call's arguments")
             self._gap.clear()
             self._after_call = True
             yield from Syntax().read(self, recipient, None)
@@ -236,7 +234,7 @@ class Detector(ProseReader):
     def start_call(self, name: str, call_id: str | None) -> None:
         self.name, self.in_call = name, True
         if name not in self.turn.tools:
-            self.emit(Diagnostic("unknown_tool", f"The model called {name!r}, an undeclared tool."))
+            self.emit(Diagnostic("unknown_tool", f"The tool {name!r:.128} is not declared."))
         self.emit(CallStart(name, call_id))
 
     def argue_string(self, text: str) -> None:
@@ -249,7 +247,7 @@ class Detector(ProseReader):
 
     def reject(self, reason: str) -> NoReturn:
         self._abandon_call()
-        call = f"call to {self.name}" if self.name else "tool call"
+        call = f"call to {self.name:.128}" if self.name else "tool call"
         raise MalformedCallError(f"The model's {call} cannot be used: {reason}.")
 
     def need(self, watch: Watch, what: str) -> Reading[Found]:
