@@ -93,6 +93,16 @@ async def test_a_huge_prompt_is_refused_from_its_start(monkeypatch):
     assert lengths == [800]
 
 
+async def test_a_huge_prompt_is_counted_from_its_start_even_if_that_is_few_tokens(monkeypatch):
+    small, lengths = prompter(context_length=100), []
+    encode = small._ids
+    monkeypatch.setattr(small, "_ids", lambda text: lengths.append(len(text)) or encode(text))
+    text = "</tool_call>" * 70 + "#" * 10**6
+    prompt = await small.of_any_length(Conversation(history=[Entry("user", text)]))
+    assert prompt.length > 10**5
+    assert lengths == [800, 1600]
+
+
 async def test_without_a_template_the_engine_renders():
     class Rendering(toy_model.Model):
         async def render(self, messages, **options):
@@ -148,6 +158,13 @@ async def test_history_is_adjusted_to_a_strict_template():
         '[assistant ](functions.get_weather:1 {"city": "word6"})'
         "[tool functions.get_weather:1]word8\n\nword9\n\nword0"
     )
+
+
+async def test_joined_messages_keep_all_their_reasoning():
+    template = STRICT.replace("{{ m.content }}", "{{ m.reasoning_content }}{{ m.content }}")
+    said = [Entry("assistant", "", "One."), Entry("assistant", "Hi.", "Two.")]
+    conversation = Conversation(history=[Entry("user", "Hi."), *said])
+    assert "One.\n\nTwo.Hi." in (await prompter(template=template).prompt(conversation)).text
 
 
 def real_templates():

@@ -271,6 +271,8 @@ def saying(part):
 
 IMAGE = {"type": "image", "source": {}}
 BAD_CALL = {"id": "1", "function": {"name": "f", "arguments": "{"}}
+WIDE = {"name": "f", "arguments": json.dumps({"a": [0] * 100_000})}
+WIDE_CALL = {"function": WIDE}
 
 
 @pytest.mark.parametrize(
@@ -280,13 +282,21 @@ BAD_CALL = {"id": "1", "function": {"name": "f", "arguments": "{"}}
         (ANTHROPIC, {"messages": saying({"type": "tool_result", "content": [IMAGE]})}, "'image'"),
         (ANTHROPIC, {"mcp_servers": [{}]}, "mcp_servers"),
         (ANTHROPIC, {"messages": []}, "no messages"),
-        (ANTHROPIC, {"unknown": [[]] * 100_000}, "limit of 100000 objects and arrays"),
+        (ANTHROPIC, {"unknown": [[]] * 250_000}, "limit of 250000 JSON values"),
+        (ANTHROPIC, {"messages": [0] * 250_000}, "limit of 250000 JSON values"),
+        (ANTHROPIC, {"messages": saying({"image_url": {}})}, "messages.0: a part of type 'text'"),
+        (ANTHROPIC, {"tools": TOOLS[CHAT]}, "needs a name and an input_schema"),
+        (ANTHROPIC, {"tools": TOOLS[RESPONSES]}, "needs a name and an input_schema"),
+        (ANTHROPIC, {"tools": [{"input_schema": CITY}]}, "needs a name and an input_schema"),
         (ANTHROPIC, {"messages": QUESTION * 10_001}, "limit of 10000 messages"),
         (ANTHROPIC, {"tool_choice": {"type": "tool", "name": "absent"}}, "'absent'"),
         (ANTHROPIC, {"tool_choice": {"type": "any"}}, "no tool"),
         (ANTHROPIC, {"stop_sequences": ["x" * 5000]}, "stop strings"),
         (CHAT, {"messages": saying({"type": "image_url"})}, "'image_url'"),
         (CHAT, {"messages": [{"role": "assistant", "tool_calls": [BAD_CALL]}]}, "0.arguments"),
+        (CHAT, {"messages": [{"role": "assistant", "tool_calls": [WIDE_CALL] * 3}]}, "JSON values"),
+        (CHAT, {"messages": [{"role": "assistant", "function_call": WIDE}]}, "0.function_call"),
+        (CHAT, {"messages": [{"role": "assistant", "audio": {"id": "a"}}]}, "0.audio"),
         (CHAT, {"logprobs": True}, "logprobs"),
         (CHAT, {"modalities": ["text", "audio"]}, "audio"),
         (CHAT, {"n": 17}, "n: Input should be less than or equal to 16"),
@@ -299,6 +309,8 @@ BAD_CALL = {"id": "1", "function": {"name": "f", "arguments": "{"}}
         (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id"),
         (RESPONSES, {"input": saying({"type": "input_image"})}, "'input_image'"),
         (RESPONSES, {"input": [{"type": "item_reference"}]}, "'item_reference'"),
+        (RESPONSES, {"input": [{"id": "msg_1"}]}, "input.0: a reference to an item"),
+        (RESPONSES, {"input": [{"type": "function_call", **WIDE}] * 3}, "JSON values"),
         (RESPONSES, {"tool_choice": {"type": "web_search"}}, "'web_search'"),
         (RESPONSES, {"include": ["message.output_text.logprobs"]}, "logprobs"),
     ],
@@ -309,6 +321,28 @@ async def test_what_is_wrong_or_unsupported_gets_a_400_that_names_it(protocol, f
     assert response.status_code == 400
     assert named in response.json()["error"]["message"]
     assert engine.prompts == []
+
+
+async def test_the_punctuation_in_a_string_counts_as_no_value():
+    response = await ask(Model("Hi."), CHAT, body(CHAT, unknown='\\",[{' * 100_000))
+    assert response.status_code == 200
+
+
+EMPTY, SAID = {"role": "user", "content": []}, {"role": "assistant", "content": "Said."}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "fields", "shown"),
+    [
+        (ANTHROPIC, {"system": "x-anthropic-billing-header: a\nBe brief."}, "system\nBe brief.<"),
+        (ANTHROPIC, {"messages": [*QUESTION, SAID, EMPTY]}, "Said.<|im_end|>"),
+        (CHAT, {"messages": [*QUESTION, {"role": "assistant", "refusal": "No."}]}, "No."),
+    ],
+)
+async def test_no_part_of_a_request_is_dropped_or_misread(protocol, fields, shown):
+    engine = Model("Hi.")
+    await ask(engine, protocol, body(protocol) | fields)
+    assert shown in engine.prompt
 
 
 async def test_tools_are_refused_if_the_template_would_drop_them():

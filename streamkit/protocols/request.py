@@ -1,5 +1,6 @@
 """What the protocols' request models share. Only the server imports them, as they need pydantic."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -18,8 +19,11 @@ from streamkit.protocols.conversation import Conversation
 from streamkit.protocols.frames import Json
 
 MAX_NESTING = 64
-MAX_CONTAINERS = 100_000
+MAX_VALUES = 250_000
 MAX_MESSAGES = 10_000  # some chat templates take quadratic time
+
+# The last quote is optional, or an unfinished string would take quadratic time.
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 T = TypeVar("T")
 
@@ -45,8 +49,18 @@ def unsupported(what: str, mend: str = "Leave it out.") -> StreamError:
     return StreamError(f"{what} is not supported. {mend}", status=400, code="unsupported")
 
 
-def load_object(data: str | bytes, what: str) -> Json:
-    """Parse a JSON object that is within MAX_NESTING and MAX_CONTAINERS."""
+def _check_values(data: bytes, what: str) -> None:
+    """Counts before parsing, which would stall every stream and take a hundred times the memory."""
+
+    def too_many(text: bytes) -> bool:
+        return sum(map(text.count, b",[{")) > MAX_VALUES
+
+    if too_many(data) and too_many(_STRING.sub(b"", data, 2 * MAX_VALUES)):
+        raise invalid(f"{what} has more than the limit of {MAX_VALUES} JSON values.")
+
+
+def _load_object(data: str | bytes, what: str) -> Json:
+    """Parse a JSON object that is within MAX_NESTING."""
     too_deep = invalid(f"{what} nests deeper than the limit of {MAX_NESTING} levels.")
     try:
         value = from_json(data, allow_inf_nan=False)
@@ -56,12 +70,9 @@ def load_object(data: str | bytes, what: str) -> Json:
     if not isinstance(value, dict):
         raise invalid(f"{what} must be a JSON object.")
     level: list[Any] = [value]
-    count = 1
     for _ in range(MAX_NESTING):
         if not (level := [inner for outer in level for inner in _containers_in(outer)]):
             return value
-        if (count := count + len(level)) > MAX_CONTAINERS:
-            raise invalid(f"{what} has more than the limit of {MAX_CONTAINERS} objects and arrays.")
     raise too_deep
 
 
@@ -70,9 +81,14 @@ def _containers_in(outer: Any) -> Iterator[Any]:
     return (value for value in values if isinstance(value, dict | list))
 
 
+def check_arguments(texts: Iterable[str]) -> None:
+    """The past calls' arguments share one limit. Call this before `load_arguments`."""
+    _check_values("".join(texts).encode(), "The text of the past calls' arguments")
+
+
 def load_arguments(text: str, place: str) -> Json:
     """A past call's arguments."""
-    return load_object(text.strip() or "{}", f"{place}.arguments")
+    return _load_object(text.strip() or "{}", f"{place}.arguments")
 
 
 def function_tool(name: str, description: str, parameters: Json) -> Json:
@@ -104,6 +120,8 @@ class Part(Model):
     def as_text(self, place: str) -> str:
         """Raises for a part that is not text, such as an image."""
         if self.type == "text" or self.type.endswith("_text"):
+            if "text" not in self.model_fields_set:
+                raise invalid(f"{place}: a part of type {self.type!r} needs a text.")
             return self.text
         if self.type in ("refusal", "tool_reference"):
             return self.refusal or self.tool_name
@@ -148,10 +166,11 @@ class Request(_Sampling):
     @classmethod
     def read(cls, body: bytes) -> Self:
         """Validate a request's body, or raise a 400 that says where it is wrong."""
+        _check_values(body, "The body")
         try:
-            return cls.model_validate(load_object(body.removeprefix(b"\xef\xbb\xbf"), "The body"))
+            return cls.model_validate(_load_object(body.removeprefix(b"\xef\xbb\xbf"), "The body"))
         except ValidationError as error:
-            faults = error.errors(include_input=False)[:3]
+            faults = error.errors(include_input=False, include_url=False)[:3]
             found = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
             raise invalid("; ".join(found)) from None
 

@@ -89,7 +89,8 @@ class Dialect:
                 runs.append([entry])
         for run in runs:
             text = "\n\n".join(entry.text for entry in run if entry.text)
-            yield altered(run[0], text=text, calls=run[-1].calls)
+            reasoning = "\n\n".join(entry.reasoning for entry in run if entry.reasoning)
+            yield altered(run[0], text=text, reasoning=reasoning, calls=run[-1].calls)
 
     def _joins(self, run: list[Entry], entry: Entry) -> bool:
         before = run[0].role

@@ -24,10 +24,14 @@ _USUAL_TOKEN_LENGTH = 8  # generously
 
 
 class Prompt(Struct, frozen=True):
-    """`text` is for reading the start state, and `ids` for the engine."""
+    """`text` is for reading the start state, and `ids` for the engine.
+
+    A prompt that is many times too long has no ids, and its `length` is an estimate.
+    """
 
     text: str
     ids: list[int]
+    length: int
 
 
 class Prompter:
@@ -54,14 +58,20 @@ class Prompter:
             except Exception as error:
                 raise UsageError(f"The chat template cannot render a greeting: {error}") from None
 
-    async def prompt(self, conversation: Conversation, must_fit: bool = True) -> Prompt:
+    async def prompt(self, conversation: Conversation) -> Prompt:
+        """Raises if it leaves no room for an answer."""
+        prompt = await self.of_any_length(conversation)
+        self._engine.room_after(range(prompt.length))
+        return prompt
+
+    async def of_any_length(self, conversation: Conversation) -> Prompt:
         """The work is done in threads, so that a long prompt stalls no stream."""
         if self._template:
-            return await run_sync(lambda: self._encode(self._render(conversation), must_fit))
+            return await run_sync(lambda: self._encode(self._render(conversation)))
         messages, options = await run_sync(self._arguments, conversation)
         ids = await self._engine.render(messages, **options)
         text = await run_sync(partial(self._tokenizer.decode, ids, skip_special_tokens=False))
-        return await run_sync(self._encode, text, must_fit) if _BREAK in text else Prompt(text, ids)
+        return await run_sync(self._encode, text) if _BREAK in text else Prompt(text, ids, len(ids))
 
     def _arguments(self, conversation: Conversation) -> Any:
         return self._broken(self.dialect.arguments(conversation))
@@ -82,16 +92,16 @@ class Prompter:
             return {self._broken(key): self._broken(inner) for key, inner in value.items()}
         return list(map(self._broken, value)) if isinstance(value, list | tuple) else value
 
-    def _encode(self, text: str, must_fit: bool) -> Prompt:
-        enough = _USUAL_TOKEN_LENGTH * (self._engine.context_length or len(text))
-        if must_fit and len(text) > 2 * enough:  # refuse a huge prompt on the strength of its start
-            count = len(self._ids(text[:enough]))
-            if count >= (self._engine.context_length or 0):
-                self._engine.room_after(range(count * len(text) // enough))
+    def _encode(self, text: str) -> Prompt:
+        """Tokenizing takes hundreds of bytes a token, so a huge prompt is judged by its start."""
+        context = self._engine.context_length or len(text)
+        enough = _USUAL_TOKEN_LENGTH * context
+        while len(text) > 2 * enough:
+            if (count := len(self._ids(text[:enough]))) >= context:
+                return Prompt(text, [], count * len(text) // enough)
+            enough *= 2
         ids = self._ids(text)
-        if must_fit:
-            self._engine.room_after(ids)
-        return Prompt(text, ids)
+        return Prompt(text, ids, len(ids))
 
     def _ids(self, text: str) -> list[int]:
         """No token spans a special token, so one is wedged into each break and then taken out."""

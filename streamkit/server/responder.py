@@ -53,8 +53,8 @@ class Responder:
 
     async def count_tokens(self, protocol: str, conversation: Conversation) -> Response:
         """The answer to Anthropic's count_tokens."""
-        prompt = await self._prompter.prompt(conversation, must_fit=False)
-        return JSONResponse({"input_tokens": len(prompt.ids)})
+        prompt = await self._prompter.of_any_length(conversation)
+        return JSONResponse({"input_tokens": prompt.length})
 
     async def respond(self, protocol: str, conversation: Conversation) -> Response:
         """The response, which starts the engine once it is sent. Raises for a refused request."""

@@ -1,5 +1,6 @@
 """Reads a Messages request."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -14,12 +15,13 @@ from streamkit.protocols.request import (
     Request,
     TokenLimit,
     function_tool,
+    invalid,
     text_of,
     tool_choice,
 )
 
-# Claude Code's first system block differs between requests, which would defeat prefix caching.
-_BILLING_HEADER = "x-anthropic-billing-header:"
+# Claude Code's first system line differs between requests, which would defeat prefix caching.
+_BILLING_HEADER = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE)
 _ASSISTANTS_OWN = ("thinking", "redacted_thinking", "tool_use")
 
 
@@ -49,7 +51,8 @@ class _Message(Model):
         for block in blocks:
             if block.type == "tool_result":
                 yield Entry("tool", text_of(block.content, place), call_id=block.tool_use_id)
-        if rest := [block for block in blocks if block.type != "tool_result"]:
+        rest = [block for block in blocks if block.type != "tool_result"]
+        if rest or not blocks:  # without the empty message, the one before would be a prefill
             yield Entry(self.role, text_of(rest, place))
 
 
@@ -58,6 +61,14 @@ class _Tool(Model):
     type: str = "custom"
     description: str = ""
     input_schema: Json = {}
+
+    def as_function(self) -> Json | None:
+        """None for a tool of Anthropic's own, for which a local model has no schema."""
+        if self.type not in ("custom", "function") and not self.input_schema:
+            return None
+        if not self.name or (self.type == "function" and not self.input_schema):
+            raise invalid("In a Messages request, a tool needs a name and an input_schema.")
+        return function_tool(self.name, self.description, self.input_schema)
 
 
 class _ToolChoice(Model):
@@ -93,8 +104,8 @@ class MessagesRequest(Request):
     def conversation(self) -> Conversation:
         """See `Request.conversation`."""
         self._refuse("mcp_servers", "container")
-        system = [part for part in self.system if not part.text.startswith(_BILLING_HEADER)]
-        history = [Entry("system", text_of(system, "system"))] if system else []
+        system = _BILLING_HEADER.sub("", text_of(self.system, "system"))
+        history = [Entry("system", system)] if system else []
         for at, message in enumerate(self.messages):
             history += message.entries(f"messages.{at}")
         last = history[-1] if history else Entry("user")
@@ -104,12 +115,7 @@ class MessagesRequest(Request):
             self.max_tokens,
             history=history,
             prefilled=last.role == "assistant" and not last.calls,
-            # The others are Anthropic's own, for which a local model has no schema.
-            tools=[
-                function_tool(tool.name, tool.description, tool.input_schema)
-                for tool in self.tools
-                if tool.name and (tool.type == "custom" or tool.input_schema)
-            ],
+            tools=[function for tool in self.tools if (function := tool.as_function())],
             **tool_choice(mode, choice.name, not choice.disable_parallel_tool_use),
             schema=(self.output_config.format or self.output_format).required_schema(),
             thinking=self.thinking and self.thinking.type != "disabled",

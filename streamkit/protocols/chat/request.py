@@ -14,6 +14,7 @@ from streamkit.protocols.request import (
     Part,
     Request,
     TokenLimit,
+    check_arguments,
     invalid,
     load_arguments,
     text_of,
@@ -54,15 +55,20 @@ class _Message(Model):
     tool_call_id: str = ""
     name: str = ""
     prefix: bool = False
+    refusal: str = ""
+    audio: Any = None
+    function_call: Any = None
 
     def entry(self, place: str) -> Entry:
+        if self.audio or self.function_call:
+            raise unsupported(f"{place}.{'audio' if self.audio else 'function_call'}")
         calls = tuple(
             PastCall(c.id, c.function.name, load_arguments(c.function.arguments, place))
             for c in self.tool_calls
         )
         return Entry(
             "system" if self.role == "developer" else self.role,
-            text_of(self.content, place),
+            text_of(self.content, place) or self.refusal,
             self.reasoning_content or self.reasoning,
             calls,
             self.tool_call_id,
@@ -133,6 +139,7 @@ class ChatRequest(Request):
             raise unsupported("web_search_options")
         if others := set(self.modalities) - {"text"}:
             raise unsupported(f"The modality {min(others)!r}")
+        check_arguments(c.function.arguments for m in self.messages for c in m.tool_calls)
         history = [message.entry(f"messages.{at}") for at, message in enumerate(self.messages)]
         prefilled = bool(history) and (self.continue_final_message or self.messages[-1].prefix)
         if prefilled and (history[-1].role != "assistant" or history[-1].calls):

@@ -15,6 +15,7 @@ from streamkit.protocols.request import (
     Part,
     Request,
     TokenLimit,
+    check_arguments,
     function_tool,
     invalid,
     load_arguments,
@@ -87,6 +88,8 @@ class _Item(Model):
 
     def entry(self, place: str) -> Entry:
         match self.type:
+            case "message" if self.model_fields_set.isdisjoint(("role", "content")):
+                raise unsupported(f"{place}: a reference to an item", _STATELESS)
             case "message":
                 role = "system" if self.role == "developer" else self.role
                 return Entry(role, text_of(self.content, place))
@@ -163,6 +166,7 @@ class ResponsesRequest(Request):
         )
 
     def _history(self) -> list[Entry]:
+        check_arguments(item.arguments for item in self.input if isinstance(item.arguments, str))
         entries = [Entry("system", self.instructions)] if self.instructions else []
         for at, item in enumerate(self.input):
             if item.type != "additional_tools":
