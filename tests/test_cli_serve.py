@@ -1,5 +1,7 @@
 """`streamkit serve`, as a command."""
 
+import resource
+
 import httpx2
 import pytest
 from click.testing import CliRunner
@@ -26,6 +28,16 @@ def test_a_mistake_is_told_before_any_model_loads(arguments, message):
     result = CliRunner().invoke(main, ["serve", *arguments.split()])
     assert result.exit_code != 0
     assert message in result.output
+
+
+def test_it_raises_the_limit_on_open_files():
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, before[1]))
+    try:
+        CliRunner().invoke(main, ["serve", "--replay", __file__])  # which then lacks a model
+        assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] > 256
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
 
 def test_it_replays_on_loopback_under_a_key_and_drains_on_sigterm(tmp_path):

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -82,6 +84,7 @@ def serve(
     options["chat_template"] = chat_template and read_text(chat_template)
     settings = _Settings(model, flags, **own, app=options)
     _check(settings, workers)
+    _allow_more_files()
     app = _app(settings)  # with several workers too, so that a mistake is told once and clearly
     if not options["api_key"] and host not in ("127.0.0.1", "::1", "localhost"):
         click.echo(
@@ -123,6 +126,17 @@ def _check(settings: _Settings, workers: int) -> None:
         raise UsageError("Name the model first: streamkit serve MODEL [OPTIONS].")
     if settings.app["format"]:
         get_format(settings.app["format"])
+
+
+def _allow_more_files() -> None:
+    """A request takes a socket, and one more for each choice upstream. The usual limit is 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        now, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        for wanted in most, max(now, 10_240):  # macOS refuses its own "unlimited"
+            with suppress(ValueError, OSError):
+                return resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
 
 
 def _app(settings: _Settings) -> Starlette:
