@@ -11,6 +11,7 @@ import trio.testing
 
 from streamkit import Control, Decoding, Finish, Start, StreamError, Usage, UsageError
 from streamkit.engines import Recording, Replay, Sampling, VLLMEngine, record
+from streamkit.stages import decode
 
 TOKENIZER = toy_model.byte_level()
 TEXT = "<think>Rain 🌧?</think>It is sunny in 北京.<|im_start|>"
@@ -88,6 +89,21 @@ async def test_a_recording_is_read_without_its_tokenizer(tokenizer, tmp_path):
     assert text_of(recording) == text
     assert [chunk for chunk in chunks if isinstance(chunk, Control)] == ["<|im_start|>"]
     assert decoding == Decoding(frozenset(toy_model.SPECIALS), len(tokenizer.encode(text).ids))
+
+
+async def test_a_recording_has_what_decode_gives_for_broken_characters(tmp_path):
+    half = TOKENIZER.encode("🌧").ids[:2]
+    steps = [half, TOKENIZER.encode("<|im_start|>It").ids, half, Finish()]
+
+    async def source():
+        for step in steps:
+            yield step
+
+    await items_of(record(source(), tmp_path / "r", TOKENIZER))
+    decoded = [chunk for chunk in decode(TOKENIZER).run(steps) if isinstance(chunk, str)]
+    assert (
+        text_of(Recording.load(tmp_path / "r")) == "".join(decoded) == "\ufffd<|im_start|>It\ufffd"
+    )
 
 
 def test_only_the_prompts_tail_is_kept(recorded):

@@ -41,6 +41,12 @@ class Sampling(Struct, frozen=True, kw_only=True):
 DEFAULT_SAMPLING = Sampling()
 
 
+def model_defaults(generation_config: Any) -> dict[str, Any]:
+    """The sampling parameters that a model sets in transformers' `GenerationConfig`."""
+    names = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+    return {k: v for k, v in generation_config.to_diff_dict().items() if k in names}
+
+
 class Engine(ABC, Generic[Item]):
     """Generates from token ids. A subclass sets the attributes and writes `generate`."""
 

@@ -7,14 +7,12 @@ from typing import Any, Self
 
 import anyio
 
-from streamkit.engines.base import DEFAULT_SAMPLING, Engine, Sampling
+from streamkit.engines.base import DEFAULT_SAMPLING, Engine, Sampling, model_defaults
 from streamkit.errors import StreamError, UsageError, require
 from streamkit.events import Finish, FinishReason, Start, Tokens, Usage
 
 PROMPT_SLICE = 256
 """A prompt is read this many tokens at a time, so that leaving need not wait for all of it."""
-
-_MODEL_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
 class LocalEngine(Engine[Tokens]):
@@ -32,9 +30,8 @@ class LocalEngine(Engine[Tokens]):
         text_config = network.config.get_text_config()
         self.context_length = getattr(text_config, "max_position_embeddings", None)
         self._vocabulary_size = text_config.vocab_size
-        config = network.generation_config.to_diff_dict()
-        self._defaults = {name: config[name] for name in _MODEL_DEFAULTS if name in config}
-        ends = config.get("eos_token_id", [])
+        self._defaults = model_defaults(network.generation_config)
+        ends = network.generation_config.eos_token_id
         self._ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self._turn = Lock()
 

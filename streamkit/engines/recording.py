@@ -1,7 +1,6 @@
 """An engine's stream in a file. docs/engines.md describes the format."""
 
 import time
-from codecs import getincrementaldecoder
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from os import PathLike
@@ -13,7 +12,8 @@ from msgspec import Struct
 
 from streamkit.errors import StreamError, UsageError
 from streamkit.events import Chunk, Control, Decoding, Finish, Start
-from streamkit.vocabulary import Vocabulary, vocabulary_of
+from streamkit.stages import decode
+from streamkit.vocabulary import vocabulary_of
 
 VERSION = 1
 _PROMPT_TAIL = 200
@@ -132,10 +132,9 @@ async def record(
 
     The keywords are notes for whoever reads it back. Of `prompt`, only the tail is kept.
     """
-    vocabulary = vocabulary_of(tokenizer)
-    speller = _Speller(vocabulary)
+    speller, controls = _Speller(tokenizer), sorted(vocabulary_of(tokenizer).controls)
     tail = prompt and prompt[-_PROMPT_TAIL:]
-    header = Header(VERSION, model, format, tail, list(tools), sorted(vocabulary.controls))
+    header = Header(VERSION, model, format, tail, list(tools), controls)
     began = time.monotonic()
 
     def write(**fields: Any) -> None:
@@ -152,7 +151,7 @@ async def record(
                     elif isinstance(item, Finish):
                         write(finish=item, **speller.rest())
                     elif isinstance(item, str):
-                        write(texts=[str(item)], control=[0] if isinstance(item, Control) else [])
+                        write(**_text_fields([item]))
                     elif isinstance(item, Sequence):
                         write(**speller.spell(item))
                     yield item
@@ -162,24 +161,29 @@ async def record(
 
 
 class _Speller:
-    """Tells what each id adds to the text: nothing, while it ends inside a character."""
+    """Feeds `decode` one id at a time, to tell what each adds to the text."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
-        self._join = getincrementaldecoder("utf-8")("replace").decode
-        self._first = True
+    def __init__(self, tokenizer: Any) -> None:
+        self._chunks: list[Chunk] = []
+        self._decoder = decode(tokenizer).steps[0].start(self._chunks.append)
 
     def spell(self, ids: Sequence[int]) -> dict[str, Any]:
-        texts, control = [], []
-        for place, id in enumerate(ids):
-            piece, self._first = self._vocabulary.piece(id, self._first), False
-            if isinstance(piece, Control):
-                control.append(place)
-                texts.append(str(piece))
-            else:
-                texts.append(self._join(piece if isinstance(piece, bytes) else piece.encode()))
-        return {"ids": list(ids), "texts": texts, "control": control}
+        texts: list[str] = []
+        for id in ids:
+            self._decoder.feed([id])
+            texts += self._taken() or [""]
+        return {"ids": list(ids), **_text_fields(texts)}
 
     def rest(self) -> dict[str, Any]:
-        cut = self._join(b"", True)
-        return {"texts": [cut] if cut else []}
+        self._decoder.cut()
+        return _text_fields(self._taken())
+
+    def _taken(self) -> list[str]:
+        texts = [chunk for chunk in self._chunks if isinstance(chunk, str)]
+        self._chunks.clear()
+        return texts
+
+
+def _text_fields(texts: Sequence[str]) -> dict[str, Any]:
+    control = [place for place, text in enumerate(texts) if isinstance(text, Control)]
+    return {"texts": list(map(str, texts)), "control": control}

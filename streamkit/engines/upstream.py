@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeAlias
 from msgspec import MsgspecError, Struct
 from msgspec.json import decode, encode
 
-from streamkit.engines.base import DEFAULT_SAMPLING, Engine, Item, Sampling
+from streamkit.engines.base import DEFAULT_SAMPLING, Engine, Item, Sampling, model_defaults
 from streamkit.engines.vllm import finish_for, without_stop_token
 from streamkit.errors import StreamError, UsageError, require
 from streamkit.events import Chunk, Decoding, Start, Tokens, Usage
@@ -21,7 +21,6 @@ from streamkit.vocabulary import vocabulary_of
 Json: TypeAlias = dict[str, Any]
 
 _TIMEOUT = 10  # seconds, for all but generation, whose prefill may take any time
-_MODEL_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
 class _Server(Struct, frozen=True):
@@ -115,7 +114,7 @@ class _Upstream(Engine[Item]):
             config = require("transformers", "serve").GenerationConfig.from_pretrained(name)
         except OSError:  # the model has none
             return {}
-        return {k: v for k, v in config.to_diff_dict().items() if k in _MODEL_DEFAULTS}
+        return model_defaults(config)
 
 
 async def _events(frames: AsyncIterator[Any]) -> AsyncGenerator[Json, None]:
