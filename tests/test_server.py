@@ -328,6 +328,7 @@ async def test_the_punctuation_in_a_string_counts_as_no_value():
     assert response.status_code == 200
 
 
+SKY = {"type": "namespace", "name": "sky", "description": "Ask once.", "tools": TOOLS[RESPONSES]}
 EMPTY, SAID = {"role": "user", "content": []}, {"role": "assistant", "content": "Said."}
 
 
@@ -336,6 +337,7 @@ EMPTY, SAID = {"role": "user", "content": []}, {"role": "assistant", "content": 
     [
         (ANTHROPIC, {"system": "x-anthropic-billing-header: a\nBe brief."}, "system\nBe brief.<"),
         (ANTHROPIC, {"messages": [*QUESTION, SAID, EMPTY]}, "Said.<|im_end|>"),
+        (RESPONSES, {"tools": [SKY]}, "About all of sky: Ask once."),
         (CHAT, {"messages": [*QUESTION, {"role": "assistant", "refusal": "No."}]}, "No."),
     ],
 )
@@ -358,6 +360,7 @@ async def test_both_sdks_list_the_model():
         theirs = anthropic.AsyncAnthropic(base_url=client.url, api_key="none")
         ours = openai.AsyncOpenAI(base_url=f"{client.url}/v1", api_key="none")
         assert [m.id for sdk in (theirs, ours) async for m in sdk.models.list()] == ["toy", "toy"]
+        assert [(await sdk.models.retrieve("a/b")).id for sdk in (theirs, ours)] == ["toy", "toy"]
 
 
 async def test_metrics_count_requests_and_tokens():

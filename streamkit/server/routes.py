@@ -51,6 +51,7 @@ def routes(
         Route("/health", health),
         Route("/metrics", lambda _: Response(metrics.exposition(), media_type="text/plain")),
         Route("/v1/models", lambda _: JSONResponse(listing)),
+        Route("/v1/models/{any_name:path}", lambda _: JSONResponse(listing["data"][0])),
     ]
     for path, (protocol, model) in MODEL_ROUTES.items():
         answer = responder.count_tokens if path == _COUNT_TOKENS else responder.respond

@@ -68,7 +68,12 @@ def _callable(tools: Iterable[_Tool], namespace: str = "") -> Iterator[tuple[str
     """Leaves out what only OpenAI can run, such as the web_search that Codex always sends."""
     for tool in tools:
         if tool.type == "namespace":
-            yield from _callable(tool.tools, tool.name)
+            members = list(_callable(tool.tools, tool.name))
+            if members and tool.description:  # a template has no other place for it
+                inner, first = members[0]
+                both = f"{first.description}\n\nAbout all of {tool.name}: {tool.description}"
+                members[0] = inner, first.model_copy(update={"description": both.lstrip()})
+            yield from members
         elif tool.type in ("function", "custom"):
             yield namespace, tool
 
