@@ -6,6 +6,7 @@ with its memory capped, is taken past each limit in docs/server.md. It needs Lin
 
 import asyncio
 import json
+import random
 import re
 import resource
 import signal
@@ -26,6 +27,7 @@ from streamkit.server.app import MAX_BODY_BYTES, MAX_REQUESTS
 from streamkit.server.routes import BODY_SECONDS
 
 MEMORY_CAP, SECONDS_CAP = 1 << 30, 10
+IDLE_TASKS = 2  # uvicorn's own, and the lifespan's
 CHAT, COUNT_TOKENS = PATHS["openai-chat"], "/v1/messages/count_tokens"
 
 # The real command, under the usual limit on open files. A signal makes it log its task count.
@@ -55,24 +57,24 @@ async def tasks(server):
     return int(re.search(rb"(\d+) tasks", server.log.read_bytes()[start:])[1])
 
 
-async def nothing_is_left(server, idle_tasks):
+async def nothing_is_left(server):
     async with load.client() as session, session.get(f"{server.url}/metrics") as response:
         assert "streamkit_open_requests 0.0" in await response.text()
     await load.no_socket_is_left(server)
-    assert await tasks(server) == idle_tasks
-    print(f"no open request, and {idle_tasks} tasks, as when idle")
+    assert (count := await tasks(server)) == IDLE_TASKS, count
+    print("no request and no task is left")
 
 
 async def under_load(server, upstream, prompt, requests):
-    idle_tasks = await tasks(server)
     async with load.client() as session:
         await load.latency(session, server, f"{upstream.url}/v1/completions", {"prompt": prompt})
         await load.memory(session, server, requests)
         await load.crowd(session, server, upstream)
+        await early_leavers(session, server, upstream)
         await load.kill(session, server, upstream)
         async with session.get(f"{server.url}/health") as response:
             assert response.status == 503
-    await nothing_is_left(server, idle_tasks)
+    await nothing_is_left(server)
 
 
 def excesses():
@@ -124,6 +126,29 @@ async def unread(server, body, length):
     return reader, writer
 
 
+async def upstream_is_idle(session, upstream):
+    async with asyncio.timeout(SECONDS_CAP):
+        while await load.open_at(session, upstream):
+            await asyncio.sleep(0.2)
+
+
+async def early_leavers(session, server, upstream):
+    """Whole responses and several choices too, left at any point from the request's last byte."""
+
+    async def leave(number):
+        rng = random.Random(number)
+        shape = {"stream": rng.random() < 0.5, "n": rng.choice((1, 3))}
+        body = json.dumps(request_for("s", 10**6, 0.01) | shape).encode()
+        _, writer = await unread(server, body, len(body))
+        await asyncio.sleep(rng.random() ** 3 / 10)
+        writer.transport.abort()
+
+    for first in range(0, 2000, 10):
+        await asyncio.gather(*map(leave, range(first, first + 10)))
+    await upstream_is_idle(session, upstream)
+    print("2000 early leavers: 0 left upstream")
+
+
 async def too_many(session, server, upstream):
     """The requests that fill the server are silent, but for one that is endless and never read."""
     bodies = [request_for("s", 1, 600)] * (MAX_REQUESTS - 1) + [request_for("s", 10**9)]
@@ -134,13 +159,11 @@ async def too_many(session, server, upstream):
     await answered(session, server, "requests at once", CHAT, 503, b"{}")
     for _, writer in held:
         writer.transport.abort()
-    async with asyncio.timeout(SECONDS_CAP):
-        while await load.open_at(session, upstream):
-            await asyncio.sleep(0.2)
+    await upstream_is_idle(session, upstream)
 
 
 async def past_the_limits(server, upstream):
-    process, idle_tasks = psutil.Process(server.pid), await tasks(server)
+    process = psutil.Process(server.pid)
     async with load.client() as session:
         await too_many(session, server, upstream)
         process.rlimit(resource.RLIMIT_DATA, (process.memory_info().data + MEMORY_CAP,) * 2)
@@ -153,7 +176,7 @@ async def past_the_limits(server, upstream):
         writer.close()
     peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())
     print(f"peak memory: {int(peak[1]) / 1e3:.0f} MB")
-    await nothing_is_left(server, idle_tasks)
+    await nothing_is_left(server)
 
 
 def main(requests=100_000):
