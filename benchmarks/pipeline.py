@@ -8,12 +8,14 @@ import argparse
 import asyncio
 import gc
 import logging
+import os
 import subprocess
 import sys
 import time
 import tracemalloc
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
@@ -194,10 +196,12 @@ def set_up():
 def wall(*arguments):
     def once():
         start = time.perf_counter()
-        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=env)
         return (time.perf_counter() - start) * 1e3
 
-    return min(once() for _ in range(7))
+    with TemporaryDirectory() as bytecode:  # as an installed package has it
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
+        return min(once() for _ in range(7))
 
 
 def memory():

@@ -45,6 +45,13 @@ class JsonScanner:
         self._next = _VALUE
         self._open: list[str] = []
 
+    def copy(self) -> "JsonScanner":
+        """A scanner at the same place, that goes on independently."""
+        twin = JsonScanner()
+        twin.done, twin.in_string, twin.error = self.done, self.in_string, self.error
+        twin.held, twin._next, twin._open = self.held, self._next, self._open.copy()
+        return twin
+
     def feed(self, text: str) -> str:
         """Return the part of `text` that belongs to the value."""
         text, self.held = self.held + text, ""

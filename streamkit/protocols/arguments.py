@@ -64,8 +64,13 @@ class CallArguments:
             if len(unread) > KEPT:
                 self._scan()
             return True
-        if "}" in text[:-1] and ('"' in text or not self._scan().in_string):
-            return False  # something may follow the object's end
+        if "}" in text[:-1]:  # something may follow the object's end
+            trial = self._trial(text)
+            if trial.error or trial.rest:
+                return False
+            self._scanner = trial
+            self._note(text, trial)
+            return True
         self._unread += text
         if self._size or not self._is_small_object():
             self._scan()
@@ -122,10 +127,15 @@ class CallArguments:
             (self._head + self._unread)[:KEPT]
         )
 
+    def _trial(self, text: str) -> JsonScanner:
+        """The scanner as it would be after `text`."""
+        trial = self._scan().copy()
+        trial.feed(text)
+        return trial
+
     def _is_restart(self, text: str, following: str | None) -> bool:
         """Tell a server that sends everything so far from an object nested in its own key."""
-        trial = deepcopy(self._scan())
-        trial.feed(text)
+        trial = self._trial(text)
         if trial.error or following is None:
             return bool(trial.error)
         if following:
