@@ -78,7 +78,9 @@ def parsers():
         ("SGLang", "calls", FunctionCallParser.ToolCallParserEnum, sglang_calls),
         ("SGLang", "reasoning", ReasoningParser.DetectorMap, sglang_reasoning),
     ):
-        yield from ((peer, job, name, run) for name in names if name not in ("hf", "response_template"))
+        yield from (
+            (peer, job, name, run) for name in names if name not in ("hf", "response_template")
+        )
 
 
 def agrees(job, parser, run, name):
@@ -89,7 +91,10 @@ def agrees(job, parser, run, name):
         # Some parsers expect the prompt to have held the opener.
         tries = [run(parser, name, text) for text in (output, output[output.index(REASONING) :])]
         theirs = [[(part or "").strip() for part in parts] for parts in tries]
-        return [ours["reasoning"], ours["text"]] == [REASONING, TEXT] and [REASONING, TEXT] in theirs
+        return [ours["reasoning"], ours["text"]] == [REASONING, TEXT] and [
+            REASONING,
+            TEXT,
+        ] in theirs
     calls = CALLS[:1] if name in ONE_CALL_A_TURN else CALLS
     output = dialect.write(calls=calls) + "<|call|>" * (name in ("harmony", "beam"))
     theirs = [{"name": n, "arguments": json.loads(a)} for n, a in run(parser, name, output)]
@@ -110,7 +115,11 @@ def main():
         else:
             print(f"{peer} {job} parser {parser} on {name}: {outcome}", file=sys.stderr)
     for name, jobs in agreed.items():
-        print(name, *(f"{job}: {', '.join(sorted(peers)) or '-'}" for job, peers in jobs.items()), sep="\t")
+        print(
+            name,
+            *(f"{job}: {', '.join(sorted(peers)) or '-'}" for job, peers in jobs.items()),
+            sep="\t",
+        )
 
 
 if __name__ == "__main__":

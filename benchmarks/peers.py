@@ -67,7 +67,9 @@ def vllm_chat(job):
             last = ids is steps[-1]
             detokenizer.update(ids, last)
             text = detokenizer.get_next_output_text(last, True)
-            output = CompletionOutput(0, text, ids, None, None, finish_reason="stop" if last else None)
+            output = CompletionOutput(
+                0, text, ids, None, None, finish_reason="stop" if last else None
+            )
             yield RequestOutput("r", None, prompt, None, [output], last)
 
     async def respond():
@@ -123,7 +125,9 @@ def deepseek_recipe(job):
         options = recipe.ParsingOptions(parse_tool_calls=True, thinking_initial_stage=start)
         writer = recipe.ChatCompletionRequest.chunk_generator(request, "r", "m")
         stream = recipe.StreamProcessor(writer, options, vocabulary)
-        chunks = (chunk for ids in steps for chunk in stream.push(recipe.InferenceChunk.tokens(ids)))
+        chunks = (
+            chunk for ids in steps for chunk in stream.push(recipe.InferenceChunk.tokens(ids))
+        )
         frames = [f"data: {chunk.to_json()}\n\n".encode() for chunk in chunks]
         last = stream.push(recipe.InferenceChunk.finish(recipe.InferenceFinishReason.Stop))
         return frames + [f"data: {chunk.to_json()}\n\n".encode() for chunk in last]

@@ -225,7 +225,10 @@ def memory():
 
     for protocol in PROTOCOLS:
         run(work, protocol)  # what all streams share is made now
-        row(protocol, *(LOOP.run_until_complete(held(protocol, n)) for n in (400, len(work.ids) - 99)))
+        row(
+            protocol,
+            *(LOOP.run_until_complete(held(protocol, n)) for n in (400, len(work.ids) - 99)),
+        )
 
 
 SECTIONS = [beside_rust, beside_vllm, formats, interfaces, growth, set_up, memory]

@@ -30,7 +30,9 @@ AWKWARD = {
 
 
 def english(random):
-    return " ".join(random.choices(_WORDS, k=12)).capitalize() + random.choice([". "] * 3 + [".\n\n"])
+    return " ".join(random.choices(_WORDS, k=12)).capitalize() + random.choice(
+        [". "] * 3 + [".\n\n"]
+    )
 
 
 def code(random):

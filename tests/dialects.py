@@ -61,7 +61,9 @@ def nested(value):
 
 def minicpm(arguments):
     wrapped = {
-        key: f"<![CDATA[{value}]]>" if isinstance(value, str) and re.search("[<&\n]", value) else value
+        key: f"<![CDATA[{value}]]>"
+        if isinstance(value, str) and re.search("[<&\n]", value)
+        else value
         for key, value in arguments.items()
     }
     return tagged('<param name="$KEY">$VALUE</param>')(wrapped)
@@ -113,7 +115,8 @@ qwen = replace(
 )
 inline = replace(qwen, arguments=tagged("<parameter=$KEY>$VALUE</parameter>\n"))
 glm = Dialect(
-    "<tool_call>$NAME$ARGS</tool_call>", tagged("<arg_key>$KEY</arg_key><arg_value>$VALUE</arg_value>")
+    "<tool_call>$NAME$ARGS</tool_call>",
+    tagged("<arg_key>$KEY</arg_key><arg_value>$VALUE</arg_value>"),
 )
 minimax = Dialect(
     '<invoke name="$NAME">\n$ARGS</invoke>\n',
@@ -133,7 +136,9 @@ harmony = Dialect(
     between="<|end|><|start|>assistant",
 )
 gemma4 = Dialect(
-    "<|tool_call>call:$NAME$ARGS<tool_call|>", gemma, reasoning="<|channel>thought\n$REASONING<channel|>"
+    "<|tool_call>call:$NAME$ARGS<tool_call|>",
+    gemma,
+    reasoning="<|channel>thought\n$REASONING<channel|>",
 )
 DEEPSEEK_SECTION = "<｜tool▁calls▁begin｜>$CALLS<｜tool▁calls▁end｜>"
 
@@ -176,9 +181,14 @@ DIALECTS = {
     "minimax-m2": minimax,
     "mistral": Dialect("[TOOL_CALLS]$NAME[ARGS]$ARGS", reasoning="[THINK]$REASONING[/THINK]"),
     "llama3-json": Dialect(
-        '{"name": "$NAME", "parameters": $ARGS}', separator="; ", reasoning="", text_with_calls=False
+        '{"name": "$NAME", "parameters": $ARGS}',
+        separator="; ",
+        reasoning="",
+        text_with_calls=False,
     ),
-    "pythonic": array("[$CALLS]", "$NAME($ARGS)", arguments=python, reasoning="", text_with_calls=False),
+    "pythonic": array(
+        "[$CALLS]", "$NAME($ARGS)", arguments=python, reasoning="", text_with_calls=False
+    ),
     "gemma4": gemma4,
     "qwen4": replace(qwen, separator="", reasoning="<think>$REASONING</think>"),
     "step3p5": qwen,
@@ -226,7 +236,8 @@ DIALECTS = {
     "gigachat3": Dialect("<|function_call|>" + ENVELOPE),
     "granite-20b-fc": Dialect("<function_call> " + ENVELOPE, separator="\n", reasoning=""),
     "granite": array(
-        "<|tool_call|>[$CALLS]", reasoning="Here is my thought process:$REASONINGHere is my response:"
+        "<|tool_call|>[$CALLS]",
+        reasoning="Here is my thought process:$REASONINGHere is my response:",
     ),
     "hunyuan-a13b": array(
         "<tool_calls>[$CALLS]</tool_calls>",
@@ -298,4 +309,6 @@ def markers(name):
     call = {"name": "f", "arguments": {"k": "v"}}
     written = DIALECTS[name].write("r" * bool(DIALECTS[name].reasoning), "t", [call])
     token = r'\]<\]minimax\[>\[|<\|"\|>|<(?!/?(?:k>|param|function>|invoke))[^<>\s="]+>|｜\w+｜|\[/?[A-Z_]+\]'
-    return sorted({found for found in re.findall(token, written) if not re.search("｜[A-Z]+｜.", found)})
+    return sorted(
+        {found for found in re.findall(token, written) if not re.search("｜[A-Z]+｜.", found)}
+    )

@@ -21,7 +21,19 @@ PROSE = [
     "```py\nprint('[1]')\n```\nDone",
     "Cut at Vec<",
 ]
-STRINGS = [*PROSE, "", " padded ", "42", "null", "True", "[1]", "\nline\n", "C:\\new\\", "a\r\n\tb", "'"]
+STRINGS = [
+    *PROSE,
+    "",
+    " padded ",
+    "42",
+    "null",
+    "True",
+    "[1]",
+    "\nline\n",
+    "C:\\new\\",
+    "a\r\n\tb",
+    "'",
+]
 PARAMETERS = {
     "path": ({"type": "string"}, STRINGS),
     "count": ({"type": "integer"}, [0, -7, 2**53 + 1]),
@@ -116,5 +128,3 @@ def outcome(stages, items):
         error = raised.message
     check_well_formed(events, complete=error is None)
     return joined(events), error
-
-

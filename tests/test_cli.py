@@ -33,13 +33,20 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(parse):
         return (text + "\n\n").replace("\n", "\r\n").encode("utf-8-sig")
 
     clean = json.loads(parse(OUTPUT).stdout)
-    assert (clean["text"], clean["calls"][0]["arguments"]) == (REPLY["text"], REPLY["calls"][0]["arguments"])
-    assert json.loads(parse(saved(OUTPUT), tools=saved(json.dumps(TOOLS, indent=1))).stdout) == clean
+    assert (clean["text"], clean["calls"][0]["arguments"]) == (
+        REPLY["text"],
+        REPLY["calls"][0]["arguments"],
+    )
+    assert (
+        json.loads(parse(saved(OUTPUT), tools=saved(json.dumps(TOOLS, indent=1))).stdout) == clean
+    )
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_parse_writes_each_protocol(parse, protocol):
-    assert accumulate(protocol, parse(OUTPUT, "--to", protocol).stdout_bytes) == REPLY | {"end": "tool"}
+    assert accumulate(protocol, parse(OUTPUT, "--to", protocol).stdout_bytes) == REPLY | {
+        "end": "tool"
+    }
 
 
 def test_model_text_cannot_drive_the_terminal(parse):

@@ -24,7 +24,9 @@ def byte_fallback():
 
 
 def text_of(tokenizer, steps, **options):
-    return "".join(item for item in decode(tokenizer, **options).run(steps) if isinstance(item, str))
+    return "".join(
+        item for item in decode(tokenizer, **options).run(steps) if isinstance(item, str)
+    )
 
 
 @pytest.mark.parametrize("make", [toy_model.byte_level, toy_model.sentence_piece, byte_fallback])
@@ -80,7 +82,9 @@ def test_a_spelled_control_token_is_content():
 
 def test_control_tokens_show_only_inside_strings():
     tokenizer = tokenizer_for("hermes")
-    call = '<tool_call>{"name": "edit", "arguments": {"path": "<|im_end|></tool_call>"}}</tool_call>'
+    call = (
+        '<tool_call>{"name": "edit", "arguments": {"path": "<|im_end|></tool_call>"}}</tool_call>'
+    )
     ids = tokenizer.encode(f"a<|im_start|>b{call}<|im_end|>").ids
     got = summary(reader(Turn("hermes", tools=TOOLS), tokenizer).run([ids]))
     assert got["text"] == "ab"

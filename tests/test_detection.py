@@ -94,7 +94,10 @@ def test_a_vocabulary_is_enough_where_its_tokens_are_distinct():
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("hermes", "No known format fits"), ("deepseek-v4", "ambiguous.*deepseek-v32 and deepseek-v4")],
+    [
+        ("hermes", "No known format fits"),
+        ("deepseek-v4", "ambiguous.*deepseek-v32 and deepseek-v4"),
+    ],
 )
 def test_detection_never_guesses(name, message):
     with pytest.raises(UsageError, match=message + ".*--format"):
@@ -102,7 +105,10 @@ def test_detection_never_guesses(name, message):
 
 
 def response_template(calls):
-    fields = {"thinking": {"open": "<r>", "close_pattern": r"</r>\s*"}, "content": {"close": "<eot>"}}
+    fields = {
+        "thinking": {"open": "<r>", "close_pattern": r"</r>\s*"},
+        "content": {"close": "<eot>"},
+    }
     return {"start_anchor": "<bot>", "fields": fields | {"tool_calls": {"repeats": True, **calls}}}
 
 

@@ -26,24 +26,41 @@ def read(format, output, **turn):
         ("hermes", f"<tool_call>\n{JSON}}}\n</tool_call></tool_call><|im_end|>\n"),
         ("hermes", '<tool_call>{"name": "get_weather", "arguments": "{\\"city\\": \\"Oslo\\"}"}'),
         ("hermes", f"<think>\n<tool_call>{JSON}</tool_call>\n</think>"),
-        ("qwen3-coder", "<tool_call><function=get_weather><parameter=city>Oslo</parameter></tool_call>"),
+        (
+            "qwen3-coder",
+            "<tool_call><function=get_weather><parameter=city>Oslo</parameter></tool_call>",
+        ),
         ("qwen3-coder", "<tool_call>\n<function=get_weather>\n<parameter=city>\nOslo\n</function>"),
         ("deepseek-v4", DSML.format('{"city": "Oslo"}')),
         ("deepseek-v4", DSML.format('<｜DSML｜parameter name="city">Oslo</｜DSML｜parameter>')),
         (
             "deepseek-v32",
-            DSML.format('<｜DSML｜parameter name="input" string="false">{"city": "Oslo"}</｜DSML｜parameter>'),
+            DSML.format(
+                '<｜DSML｜parameter name="input" string="false">{"city": "Oslo"}</｜DSML｜parameter>'
+            ),
         ),
-        ("kimi-k2", '<|tool_call_begin|>functions.get_weather<|tool_call_argument_begin|>{"city":"Oslo"}'),
-        ("glm", "<tool_call><tool_call>get_weather<arg_key>city</arg_key><arg_value>Oslo</arg_value></tool_call>"),
+        (
+            "kimi-k2",
+            '<|tool_call_begin|>functions.get_weather<|tool_call_argument_begin|>{"city":"Oslo"}',
+        ),
+        (
+            "glm",
+            "<tool_call><tool_call>get_weather<arg_key>city</arg_key><arg_value>Oslo</arg_value></tool_call>",
+        ),
         ("mistral", '[TOOL_CALLS]get_weather{"city": "Oslo"}</s>'),
         ("mistral", f"[TOOL_CALLS] [{JSON}]"),
-        ("llama3-json", '{"type": "function", "name": "get_weather", "parameters": {"city": "Oslo"}}'),
+        (
+            "llama3-json",
+            '{"type": "function", "name": "get_weather", "parameters": {"city": "Oslo"}}',
+        ),
         ("pythonic", "[ get_weather( city = '''Osl\\x6f''', ), ]"),
         ("gemma4", '<|tool_call>get_weather{city:Oslo<|"|>}<tool_call|><|tool_response>'),
         ("gemma4", 'call:get_weather{city:<|"|>Oslo<|"|>}<tool_call|>'),
         ("harmony", ' to=get_weather<|channel|>analysis code<|message|>{"city":"Oslo"}<|call|>'),
-        ("inkling", 'get_weather<|content_invoke_tool_json|>{"args":{"city":"Oslo"}}<|end_message|>\n'),
+        (
+            "inkling",
+            'get_weather<|content_invoke_tool_json|>{"args":{"city":"Oslo"}}<|end_message|>\n',
+        ),
         (
             "hunyuan",
             "<tool_calls:x><tool_call:x>get_weather<arg_key:x>city</arg_key:x>"
@@ -51,7 +68,10 @@ def read(format, output, **turn):
         ),
         ("k2-horizon", f"<ifm|tool_calls><ifm|tool_call>{JSON}</ifm|tool_call></ifm|tool_calls>"),
         ("mistral", "[TOOL_CALLS][{'name': 'get_weather', 'arguments': {'city': 'Oslo'}}]"),
-        ("glm", "<tool_call>get_weather<arg_key><arg_key>city</arg_key><arg_value>Oslo</arg_value></tool_call>"),
+        (
+            "glm",
+            "<tool_call>get_weather<arg_key><arg_key>city</arg_key><arg_value>Oslo</arg_value></tool_call>",
+        ),
         ("harmony", '<|channel|>commentary? to=functions.get_weather,\n<|message|>{"city":"Oslo"}'),
         ("llama3-json", f"<|python_start|>{JSON}<|python_end|>"),
         ("xlam", f"```json\n[{JSON}]\n```"),
@@ -101,7 +121,11 @@ def test_what_is_no_call_stays_text(format, output):
         ("pythonic", "[edit(tags=" + "[" * 200, "nested more"),
         ("pythonic", "[edit(path=os.getcwd())]", "not a literal"),
         ("deepseek-v4", DSML.format("<｜DSML｜parameter city>Oslo"), "tag is missing or malformed"),
-        ("inkling", '<|content_invoke_tool_json|>{"name":"edit","args":{"path":"<|end_message|>', "stopped"),
+        (
+            "inkling",
+            '<|content_invoke_tool_json|>{"name":"edit","args":{"path":"<|end_message|>',
+            "stopped",
+        ),
     ],
 )
 def test_an_unusable_call_is_an_error_that_names_the_cause(format, output, cause):
@@ -127,7 +151,11 @@ def test_parse_keeps_what_came_before_an_error():
         ({"enum": [1, "a"]}, "1", 1),
         ({"enum": ["1"]}, "1", "1"),
         ({"type": ["string", "object"]}, '{"a": 1} and so on', '{"a": 1} and so on'),
-        ({"type": "object"}, '{"a": "\n</parameter>\n</function>"}', {"a": "\n</parameter>\n</function>"}),
+        (
+            {"type": "object"},
+            '{"a": "\n</parameter>\n</function>"}',
+            {"a": "\n</parameter>\n</function>"},
+        ),
         ({"type": "string"}, "<x>\n</function>\n</x>", "<x>\n</function>\n</x>"),
         ({"$ref": "#/properties/k"}, "[1]", [1]),
         ({"anyOf": [{}, {"type": "null"}]}, "12", 12),
@@ -144,7 +172,12 @@ def test_the_schema_types_a_raw_value(schema, written, value):
 @pytest.mark.parametrize(
     ("format", "prompt", "reasoning", "text"),
     [
-        ("hermes", "<|im_start|>user\nWhat is <think>?<|im_end|>\n<|im_start|>assistant\n", "", "a</think>b"),
+        (
+            "hermes",
+            "<|im_start|>user\nWhat is <think>?<|im_end|>\n<|im_start|>assistant\n",
+            "",
+            "a</think>b",
+        ),
         ("hermes", "</think>x<|im_end|>\n<|im_start|>assistant\n<think>\nFirst, ", "a", "b"),
         ("hermes", "<|im_start|>assistant\nThe <think> tag", "", "a</think>b"),
         ("hermes", "ink>\n", "", "a</think>b"),
@@ -238,7 +271,11 @@ def test_a_missing_closer_does_not_swallow_the_next_call(format, missing):
 @pytest.mark.parametrize(
     ("format", "output", "arguments"),
     [
-        ("gemma4", '<|tool_call>call:edit{a:12 St, f(x)<|"|>,my key:1}', {"a": "12 St, f(x)", "my key": 1}),
+        (
+            "gemma4",
+            '<|tool_call>call:edit{a:12 St, f(x)<|"|>,my key:1}',
+            {"a": "12 St, f(x)", "my key": 1},
+        ),
         ("gemma4", "<|tool_call>call:edit{a:/tmp/x,b:[c,2]}", {"a": "/tmp/x", "b": ["c", 2]}),
         ("gemma4", "<|tool_call>call:edit<tool_call|>", {}),
         ("deepseek-v31", "<｜tool▁call▁begin｜>edit<｜tool▁sep｜><｜tool▁call▁end｜>", {}),
@@ -265,7 +302,12 @@ def test_a_fence_right_after_a_call_still_quotes():
     ("format", "prompt", "output", "reasoning"),
     [
         ("mistral", "[/INST]", "[THINK]a</think>[/THINK]b", "a</think>"),
-        ("harmony", "<|start|>assistant", "<|channel|>analysis?<|message|>a<|channel|>final<|message|>b", "a"),
+        (
+            "harmony",
+            "<|start|>assistant",
+            "<|channel|>analysis?<|message|>a<|channel|>final<|message|>b",
+            "a",
+        ),
         ("gemma4", "<|channel>thought\n<channel|>", "<|channel>thought\n<channel|>b", ""),
     ],
 )

@@ -73,7 +73,9 @@ def test_a_stop_string_closes_the_source_and_is_echoed():
     stages = reader(Turn("hermes")) | stop_at("STOP")
     assert summary(stages.run(source()))["text"] == "one "
     assert pulled == ["one S", "TOP"]
-    assert b'"stop_reason":"stop_sequence","stop_sequence":"STOP"' in sse(stages, "anthropic", "aSTOP")
+    assert b'"stop_reason":"stop_sequence","stop_sequence":"STOP"' in sse(
+        stages, "anthropic", "aSTOP"
+    )
     assert summary(stages.run(["a ST"]))["text"] == "a ST"
 
 
@@ -95,7 +97,11 @@ def test_the_json_scanner_agrees_with_the_standard_parser():
     valid = json.dumps({"a": [1, -2.5e-3, True, None, {}], 'b"\\': {"c": "é😀\n"}, "d": []})
     for _ in range(3000):
         at = random.randrange(1, len(valid))
-        text = valid[:at] + random.choice(["", *'{}[],:"\\0e-.tv ']) + valid[at + random.randint(0, 1) :]
+        text = (
+            valid[:at]
+            + random.choice(["", *'{}[],:"\\0e-.tv '])
+            + valid[at + random.randint(0, 1) :]
+        )
         try:
             value, end = json.JSONDecoder().raw_decode(text)
             json.dumps(value, ensure_ascii=False).encode()  # no half of a surrogate pair

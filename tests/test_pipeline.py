@@ -10,8 +10,27 @@ import pytest
 import toy_model
 from judge import accumulate
 from replies import TOOLS, reader, sse, summary
-from streamkit import MalformedCallError, Event, Finish, StageMismatchError, Text, Turn, UsageError, stage
-from streamkit.stages import deserialize, parse_sse, sanitize, decode, detect_tools, encode_sse, serialize, split_reasoning, stop_at
+from streamkit import (
+    MalformedCallError,
+    Event,
+    Finish,
+    StageMismatchError,
+    Text,
+    Turn,
+    UsageError,
+    stage,
+)
+from streamkit.stages import (
+    deserialize,
+    parse_sse,
+    sanitize,
+    decode,
+    detect_tools,
+    encode_sse,
+    serialize,
+    split_reasoning,
+    stop_at,
+)
 
 TURN = Turn("hermes")
 backends = pytest.mark.parametrize("backend", ["asyncio", "trio"])
@@ -64,7 +83,9 @@ def test_stream_and_run_agree_and_run_works_inside_a_loop(backend):
 
     async def main():
         async with pipeline.stream(["<think>a</think>", "b"]) as events:
-            assert [event async for event in events] == list(pipeline.run(["<think>a</think>", "b"]))
+            assert [event async for event in events] == list(
+                pipeline.run(["<think>a</think>", "b"])
+            )
 
     anyio.run(main, backend=backend)
 

@@ -79,7 +79,12 @@ def test_invalid_arguments_end_with_the_protocols_error(protocol):
     output = 'Hi<tool_call>{"name": "edit", "arguments": {"count": 1,}}</tool_call>'
     stream = sse(READER, protocol, output)
     assert violations(protocol, stream) == []
-    assert accumulate(protocol, stream) == {"reasoning": "", "text": "Hi", "calls": [], "end": "error"}
+    assert accumulate(protocol, stream) == {
+        "reasoning": "",
+        "text": "Hi",
+        "calls": [],
+        "end": "error",
+    }
     status, body = whole(protocol, [output])
     assert status == 500 and "call to edit" in body["error"]["message"]
     assert "not valid JSON" in body["error"]["message"]

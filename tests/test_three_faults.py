@@ -37,7 +37,11 @@ def test_the_newline_between_calls_is_no_text_delta():
     assert got["reasoning"] == "Two cities."
     assert [call["arguments"] for call in got["calls"]] == [{"city": "Oslo"}, {"city": "Lima"}]
 
-    stray = {"type": "content_block_delta", "index": 1, "delta": {"type": "text_delta", "text": "\n"}}
+    stray = {
+        "type": "content_block_delta",
+        "index": 1,
+        "delta": {"type": "text_delta", "text": "\n"},
+    }
     stop = b'event: content_block_stop\ndata: {"type":"content_block_stop","index":1}'
     frame = f"event: content_block_delta\ndata: {json.dumps(stray)}\n\n".encode()
     broken = stream.replace(stop, frame + stop)

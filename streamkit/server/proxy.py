@@ -52,7 +52,9 @@ def proxy_app(
     `SanitizeMiddleware`.
     """
     forwarder = _Forwarder(_checked_url(upstream))
-    app = SanitizeMiddleware(forwarder, keep_alive=keep_alive, stall_timeout=stall_timeout, **options)
+    app = SanitizeMiddleware(
+        forwarder, keep_alive=keep_alive, stall_timeout=stall_timeout, **options
+    )
     return Guard(app, None, allow_origins)
 
 
@@ -101,9 +103,7 @@ class _Forwarder:
             try:
                 response = await self._request(scope, url, body)
             except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-                await refusal(scope, _upstream_error("gave no answer", error))(
-                    scope, receive, send
-                )
+                await refusal(scope, _upstream_error("gave no answer", error))(scope, receive, send)
                 return
             del body
             try:
