@@ -1,7 +1,7 @@
 """Have vLLM's and SGLang's own parsers read the replies that our tests read.
 
 A format's definition and its test dialect come from one hand, so each needs this outside check.
-Prints which peer read the calls, and which the reasoning, of each format. Run by `make check-peers`.
+Prints which peers agree on each format's calls and reasoning. Run by `make check-peers`.
 """
 
 import json
@@ -11,10 +11,10 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from peers import import_sglang, tokenizer_for
-
 from dialects import DIALECTS
+from peers import import_sglang, tokenizer_for
 from replies import TOOLS, summary, turn_for
+
 from streamkit import parse
 from streamkit.formats import FORMATS, get_format
 

@@ -20,11 +20,11 @@ from tempfile import TemporaryDirectory
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import peers
+from judge import accumulate, violations
+from replies import PROTOCOLS, reader, tool
 from tokenizers import Tokenizer, decoders, models
 from workloads import AWKWARD, SIZES, TOOLS, deep_json, job
 
-from judge import accumulate, violations
-from replies import PROTOCOLS, reader, tool
 from streamkit import Finish, Turn, parse
 from streamkit.formats import FORMATS
 from streamkit.stages import decode, encode_sse, parse_sse, sanitize, serialize
@@ -186,7 +186,8 @@ def set_up():
         "the first 1,000 tokens of a 200,000-entry vocabulary": first_use,
     }.items():
         row(what, seconds(request)[0] * 1e3)
-    first = "import streamkit as s; s.parse('<think>a</think>b', s.Turn('hermes', tools=[{'name': 'f'}]))"
+    first = "from streamkit import *; parse('<think>a</think>b', Turn('hermes', tools=[tool]))"
+    first = "tool = {'name': 'f'}; " + first
     bare = wall("-c", "")
     row("import streamkit", wall("-c", "import streamkit") - bare)
     row("the same, and a format's first use", wall("-c", first) - bare)

@@ -4,9 +4,8 @@ import json
 from dataclasses import dataclass
 from random import Random
 
-from peers import tokenizer_for
-
 from dialects import DIALECTS
+from peers import tokenizer_for
 from replies import tool
 
 TOOLS = [
@@ -16,10 +15,10 @@ TOOLS = [
 ]
 SIZES = {"short": 20, "chat": 1000, "agent": 200, "write": 4000, "write10x": 40000}
 
-_WORDS = (
-    "the of and to in is that for it with as on be this by not are from we can if then so value "
-    "result function file test request answer check first because should error list number data"
-).split()
+_WORDS = """
+the of and to in is that for it with as on be this by not are from we can if then so value
+result function file test request answer check first because should error list number data
+""".split()  # noqa: SIM905
 _HANZI = "的一是在不了有和人这中大为上个我以要他时来用们生到作地于出就分对成会可主发年动"
 AWKWARD = {
     "<": "<",
@@ -37,7 +36,8 @@ def english(random):
 
 def code(random):
     a, b, c = random.sample(_WORDS, 3)
-    return f'def {a}_{b}({c}: int):\n    if {c} < 9:\n        print("{a}\\n")\n    return {{"{b}": {c}}}\n\n'
+    body = f'    if {c} < 9:\n        print("{a}\\n")\n    return {{"{b}": {c}}}'
+    return f"def {a}_{b}({c}: int):\n{body}\n\n"
 
 
 CONTENTS = {
@@ -64,7 +64,7 @@ class Job:
 
 
 def job(format, workload, content=None, tokens_a_step=1, scale=1):
-    """`chat` is reasoning and an answer; `agent` reasoning and three calls; `write` one long value."""
+    """One of the workloads that docs/performance.md describes."""
     random, tokenizer = Random(workload), tokenizer_for(format)
     draw = CONTENTS[content or ("code" if workload.startswith("write") else "English")]
     size = SIZES[workload] * scale

@@ -308,7 +308,8 @@ def markers(name):
     """The pieces of a dialect's markup that a real vocabulary might have as single tokens."""
     call = {"name": "f", "arguments": {"k": "v"}}
     written = DIALECTS[name].write("r" * bool(DIALECTS[name].reasoning), "t", [call])
-    token = r'\]<\]minimax\[>\[|<\|"\|>|<(?!/?(?:k>|param|function>|invoke))[^<>\s="]+>|｜\w+｜|\[/?[A-Z_]+\]'
+    tag = r'<(?!/?(?:k>|param|function>|invoke))[^<>\s="]+>'
+    token = rf'\]<\]minimax\[>\[|<\|"\|>|{tag}|｜\w+｜|\[/?[A-Z_]+\]'
     return sorted(
         {found for found in re.findall(token, written) if not re.search("｜[A-Z]+｜.", found)}
     )

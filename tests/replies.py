@@ -2,14 +2,14 @@
 
 from functools import cache
 
+import toy_model
+from dialects import DIALECTS, markers
 from msgspec import to_builtins
 from tokenizers import AddedToken
 
-import toy_model
-from dialects import DIALECTS, markers
 from streamkit import Finish, MalformedCallError, Message, Turn
-from streamkit.testing import check_well_formed, joined
 from streamkit.stages import decode, detect_tools, encode_sse, serialize, split_reasoning
+from streamkit.testing import check_well_formed, joined
 
 PROTOCOLS = ("anthropic", "openai-chat", "openai-responses")
 PROSE = [

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
-
 from judge import accumulate, violations
 from replies import PROTOCOLS, reader, sse, summary, tokenizer_for
+
 from streamkit import Finish, MalformedCallError, Turn
 from streamkit.testing import check_chunking
 

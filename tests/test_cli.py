@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-
 from dialects import DIALECTS
 from judge import accumulate
 from replies import PROTOCOLS, TOOLS, full_reply, reader, summary
+
 from streamkit import Turn
 from streamkit.cli import main
 from streamkit.testing import check_chunking

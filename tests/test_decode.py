@@ -1,10 +1,10 @@
 from random import Random
 
 import pytest
-from tokenizers import Tokenizer, decoders, models
-
 import toy_model
 from replies import TOOLS, reader, summary, tokenizer_for
+from tokenizers import Tokenizer, decoders, models
+
 from streamkit import Control, Decoding, StageMismatchError, StreamError, Turn, UsageError
 from streamkit.stages import decode
 from streamkit.vocabulary import vocabulary_of

@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 
 import pytest
-from transformers import PreTrainedTokenizerFast
-
 import toy_model
 from dialects import DIALECTS
 from replies import TOOLS, full_reply, reader, summary, tokenizer_for
+from transformers import PreTrainedTokenizerFast
+
 from streamkit import Arguments, Turn, UsageError, parse
 from streamkit.formats import detect_format, from_response_template
 from streamkit.testing import check_chunking
@@ -76,7 +76,7 @@ def test_a_real_template_is_detected_and_read_back(name, stem):
     user = {"role": "user", "content": "Go."}
     prompt = tokenizer.apply_chat_template([user], add_generation_prompt=True, **options)
     whole = tokenizer.apply_chat_template([user, reply], **options)
-    prompt = os.path.commonprefix([prompt, whole])
+    prompt = os.path.commonprefix([prompt, whole])  # noqa: RUF071 (these are texts, not paths)
     got = summary(parse(whole.removeprefix(prompt), Turn(format, prompt=prompt, tools=TOOLS)))
     assert got["calls"] == [{"name": "edit", "arguments": arguments}]
     assert (got["reasoning"].strip(), got["text"]) == ("Hm." * ("Hm." in whole), "")

@@ -1,9 +1,9 @@
 """Dialects, recoveries and start states, beyond the well-formed replies of test_guarantees."""
 
 import pytest
-
 from dialects import DIALECTS
 from replies import TOOLS, reader, summary, tool
+
 from streamkit import Call, MalformedCallError, Turn, UsageError, parse
 from streamkit.formats import FORMATS, Calls, Format, JsonArguments, Think, get_format
 from streamkit.formats.registry import ALIASES
@@ -11,7 +11,8 @@ from streamkit.testing import check_chunking
 
 OSLO = [{"name": "get_weather", "arguments": {"city": "Oslo"}}]
 JSON = '{"name": "get_weather", "arguments": {"city": "Oslo"}}'
-DSML = '<｜DSML｜tool_calls>\n<｜DSML｜invoke name="get_weather">{}</｜DSML｜invoke>\n</｜DSML｜tool_calls>'
+INVOKE = '<｜DSML｜invoke name="get_weather">{}</｜DSML｜invoke>'
+DSML = f"<｜DSML｜tool_calls>\n{INVOKE}\n</｜DSML｜tool_calls>"
 
 
 def read(format, output, **turn):
@@ -36,7 +37,8 @@ def read(format, output, **turn):
         (
             "deepseek-v32",
             DSML.format(
-                '<｜DSML｜parameter name="input" string="false">{"city": "Oslo"}</｜DSML｜parameter>'
+                '<｜DSML｜parameter name="input" string="false">'
+                '{"city": "Oslo"}</｜DSML｜parameter>'
             ),
         ),
         (

@@ -6,7 +6,6 @@ from contextlib import suppress
 from random import Random
 
 import pytest
-
 from dialects import DIALECTS, markers
 from judge import violations
 from replies import (
@@ -20,6 +19,7 @@ from replies import (
     tokenizer_for,
     turn_for,
 )
+
 from streamkit import (
     Arguments,
     CallEnd,

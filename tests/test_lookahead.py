@@ -3,8 +3,8 @@ import re
 from random import Random
 
 import pytest
-
 from replies import TOOLS, reader, sse, summary
+
 from streamkit import Finish, Lookahead, StreamError, Turn, UsageError
 from streamkit.jsonscan import MAX_DEPTH, JsonScanner
 from streamkit.stages import stop_at

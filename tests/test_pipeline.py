@@ -6,14 +6,14 @@ from contextlib import asynccontextmanager
 
 import anyio
 import pytest
-
 import toy_model
 from judge import accumulate
 from replies import TOOLS, reader, sse, summary
+
 from streamkit import (
-    MalformedCallError,
     Event,
     Finish,
+    MalformedCallError,
     StageMismatchError,
     Text,
     Turn,
@@ -21,12 +21,12 @@ from streamkit import (
     stage,
 )
 from streamkit.stages import (
-    deserialize,
-    parse_sse,
-    sanitize,
     decode,
+    deserialize,
     detect_tools,
     encode_sse,
+    parse_sse,
+    sanitize,
     serialize,
     split_reasoning,
     stop_at,
@@ -227,7 +227,8 @@ def test_the_type_checker_sees_a_misfit(tmp_path):
         "from collections.abc import AsyncIterator",
         "from streamkit import Event, Turn",
         "from streamkit.stages import *",
-        "async def mine(events: AsyncIterator[Event]) -> AsyncIterator[Event]: yield await anext(events)",
+        "async def mine(events: AsyncIterator[Event]) -> AsyncIterator[Event]:"
+        " yield await anext(events)",
         "turn = Turn('hermes')",
         "decode(0) | split_reasoning(turn) | mine | serialize('', model='') | encode_sse()",
         "decode(0) | detect_tools(turn)",

@@ -4,11 +4,11 @@ import anthropic
 import anyio
 import openai
 import pytest
-
 import toy_model
 from dialects import DIALECTS
 from judge import accumulate, violations
 from replies import PROTOCOLS, TOOLS, full_reply, reader, sse
+
 from streamkit import (
     Arguments,
     CallEnd,

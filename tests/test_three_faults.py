@@ -3,9 +3,9 @@
 import json
 
 import pytest
-
 from judge import accumulate, violations
 from replies import TOOLS, reader, sse, tokenizer_for
+
 from streamkit import BlockStart, CallStart, Finish, ReasoningEnd, Text, Turn
 from streamkit.stages import decode, encode_sse, parse_sse, sanitize, split_reasoning
 
@@ -28,7 +28,8 @@ def test_a_tool_name_is_never_shown_as_text(prompt, before):
 
 
 def test_the_newline_between_calls_is_no_text_delta():
-    call = "<tool_call>\n<function=get_weather>\n<parameter=city>\n{}\n</parameter>\n</function>\n</tool_call>"
+    function = "<function=get_weather>\n<parameter=city>\n{}\n</parameter>\n</function>"
+    call = f"<tool_call>\n{function}\n</tool_call>"
     output = "Two cities.\n</think>\n\n" + call.format("Oslo") + "\n" + call.format("Lima")
     turn = Turn("qwen3-coder", prompt="<think>\n", tools=TOOLS)
     stream = sse(reader(turn), "anthropic", list(output))

@@ -1,7 +1,6 @@
 """Mends the fragments of one call's arguments so that they join into one JSON object."""
 
 import json
-from copy import deepcopy
 
 from msgspec import DecodeError
 from msgspec.json import decode

@@ -5,14 +5,11 @@ from typing import Unpack
 
 import aiohttp
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from yarl import URL
 
 from streamkit.errors import StreamError, UsageError
 from streamkit.mending import Options
-from streamkit.protocols import WRITERS
-from streamkit.protocols.detect import protocol_of_path
 from streamkit.protocols.writer import log
 from streamkit.server.guard import Guard, refusal
 from streamkit.server.middleware import MAX_REQUEST, SanitizeMiddleware

@@ -11,6 +11,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 with atheris.instrument_imports(include=["streamkit.formats", "streamkit.jsonscan"]):
     from dialects import DIALECTS, markers
     from replies import TOOLS, full_reply, outcome, reader, tokenizer_for
+
     from streamkit import Finish, Turn
 
 NAMES = list(DIALECTS)
