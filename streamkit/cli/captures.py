@@ -10,7 +10,7 @@ import click
 from msgspec import Struct
 
 from streamkit import Frame, UsageError
-from streamkit.cli.inputs import MAX_CHARACTERS
+from streamkit.cli.inputs import MAX_CHARACTERS, START_STATE
 from streamkit.protocols import WRITERS
 from streamkit.protocols.detect import protocol_of_frame
 from streamkit.stages import parse_sse
@@ -84,7 +84,7 @@ def recovery_options(command: Callable[..., None]) -> Callable[..., None]:
     )
     start = click.option(
         "--start",
-        type=click.Choice(["turn", "reasoning", "text"], case_sensitive=False),
+        type=START_STATE,
         help="With --format: where the model's output starts.",
     )
     return format(start(command))

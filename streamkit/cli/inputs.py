@@ -4,14 +4,16 @@ import json
 import re
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TextIO
+from typing import Any, TextIO, get_args
 
 import click
 
 from streamkit import Turn, UsageError
+from streamkit.formats.definition import StartState
 
 MAX_CHARACTERS = 256 * 1024 * 1024
 TEXT_FILE = click.File(encoding="utf-8-sig")
+START_STATE = click.Choice(get_args(StartState), case_sensitive=False)
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -43,6 +45,12 @@ def read_tools(file: TextIO | None) -> Any:
     return tools.get("tools", [tools]) if isinstance(tools, dict) else tools
 
 
+def mention_missing_tools(turn: Turn) -> None:
+    """Say why calls came out as text, if that is the reason."""
+    if not turn.tools:
+        click.echo("No --tools were given, so any call is read as text.", err=True)
+
+
 def model_output(command: Callable[..., None]) -> Callable[..., None]:
     """Add FILE and the options that say how to read it. The command gets text, turn and finish."""
 
@@ -52,7 +60,7 @@ def model_output(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--prompt", type=TEXT_FILE, help="A file with the prompt, or its end.")
     @click.option(
         "--start",
-        type=click.Choice(["turn", "reasoning", "text"], case_sensitive=False),
+        type=START_STATE,
         help="Where the output starts, if there is no prompt.",
     )
     @click.option(

@@ -7,7 +7,7 @@ from msgspec import to_builtins
 
 from streamkit import Finish, MalformedCallError, Message, Turn, UsageError
 from streamkit import parse as parse_text
-from streamkit.cli.inputs import model_output, printable
+from streamkit.cli.inputs import mention_missing_tools, model_output, printable
 from streamkit.events import FinishReason
 from streamkit.protocols import WRITERS
 from streamkit.stages import detect_tools, encode_sse, serialize, split_reasoning
@@ -33,8 +33,7 @@ def parse(text: str, turn: Turn, finish: FinishReason, to: str) -> None:
     )
     if failure:
         raise UsageError(f"{failure} If the token limit cut it, pass --finish length.")
-    if not turn.tools:
-        click.echo("No --tools were given, so any call is read as text.", err=True)
+    mention_missing_tools(turn)
 
 
 def _summary(message: Message) -> str:

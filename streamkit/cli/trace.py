@@ -10,7 +10,7 @@ import click
 from tokenizers import Tokenizer
 
 from streamkit import Finish, Pipeline, Turn, UsageError
-from streamkit.cli.inputs import model_output
+from streamkit.cli.inputs import mention_missing_tools, model_output
 from streamkit.engines.recording import Recording
 from streamkit.events import Chunk, Event, FinishReason
 from streamkit.protocols import WRITERS
@@ -77,8 +77,7 @@ def trace(
         html.write(traced.html())
     else:
         traced.show()
-    if not turn.tools:
-        click.echo("No --tools were given, so any call is read as text.", err=True)
+    mention_missing_tools(turn)
 
 
 def _events(turn: Turn) -> Pipeline[Chunk, Event]:

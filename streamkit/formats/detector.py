@@ -24,7 +24,7 @@ from streamkit.formats.definition import Calls, Syntax
 from streamkit.formats.openers import Opener, headers, openers
 from streamkit.formats.prose import ProseReader
 from streamkit.formats.reader import Found, Gathered, Reading
-from streamkit.formats.templates import TOKEN, Watch, each, unwrap
+from streamkit.formats.templates import TOKEN, Templates, Watch, each, unwrap
 from streamkit.jsonscan import STRING_BREAKS, JsonScanner, escape
 from streamkit.machine import Sink, misfit
 
@@ -238,7 +238,7 @@ class Detector(ProseReader):
         self.emit(CallStart(name, call_id))
 
     def argue_string(self, text: str) -> None:
-        self.argue(quote(text)[1:-1])
+        self.argue(quote(text)[1:-1])  # `escape`, less a call on every token
 
     def end_call(self) -> None:
         self.in_call = False
@@ -297,6 +297,6 @@ class Detector(ProseReader):
             self.emit(CallEnd(cut=True))
 
 
-def _tags(markers: str | tuple[str, ...]) -> list[str]:
+def _tags(markers: Templates) -> list[str]:
     """The markers that are no punctuation, and so mean nothing else in prose."""
     return [marker for marker in each(markers) if len(marker) > 3]

@@ -5,14 +5,13 @@ from hashlib import sha256
 
 from streamkit.formats.definition import Blocks, Calls, Format, Syntax, Think
 from streamkit.formats.json_syntax import JsonArguments, JsonEnvelope, QuotedEnvelope
-from streamkit.formats.literal_syntax import Literals
+from streamkit.formats.literal_syntax import PYTHON, Literals
 from streamkit.formats.tagged_syntax import Tagged
 from streamkit.formats.templates import Templates
 
 NO_THINKING = Think((), ())
 JSON = JsonArguments()
 ENVELOPE = JsonEnvelope()
-PYTHON = Literals()
 
 
 def json_array(opener: Templates, end: Templates = (), body: Syntax = ENVELOPE) -> Calls:

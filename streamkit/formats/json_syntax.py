@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from streamkit.events import Diagnostic
 from streamkit.formats.definition import Syntax
-from streamkit.formats.literal_syntax import Literals
+from streamkit.formats.literal_syntax import PYTHON
 from streamkit.formats.reader import Gathered, Reading
 from streamkit.formats.templates import Watch
 from streamkit.jsonscan import JsonScanner
@@ -133,4 +133,4 @@ class QuotedEnvelope(Syntax):
         return ("{~'name'~:~'{name}'~,~'arguments'~:",)
 
     def read(self, reader: Detector, name: str, call_id: str | None) -> Reading[None]:
-        yield from Literals().read(reader, name, call_id)
+        yield from PYTHON.read(reader, name, call_id)

@@ -156,6 +156,10 @@ class Literals(Syntax):
         raise Unfinished
 
 
+PYTHON = Literals()
+"""Shared, because each instance compiles its own markers."""
+
+
 def _unescape(reader: Detector, written: str) -> str:
     if written[1] in _ESCAPES:
         return _ESCAPES[written[1]]

@@ -9,11 +9,11 @@ from typing import Any
 
 from streamkit.errors import UsageError
 from streamkit.formats.definition import Calls, Format, Syntax, Think
-from streamkit.formats.families import JSON, PYTHON, json_array
+from streamkit.formats.families import JSON, json_array
 from streamkit.formats.json_syntax import JsonEnvelope
-from streamkit.formats.literal_syntax import Literals
+from streamkit.formats.literal_syntax import PYTHON, Literals
 from streamkit.formats.tagged_syntax import Tagged
-from streamkit.formats.templates import literally
+from streamkit.formats.templates import each, literally
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 _MAX_ALTERNATIVES = 64
@@ -110,8 +110,7 @@ def _markers(field: Mapping[str, Any], key: str) -> tuple[str, ...]:
     if key + "_pattern" in field:
         templates = _expand(field[key + "_pattern"])
     else:
-        given = field.get(key, [])
-        templates = [literally(text) for text in ([given] if isinstance(given, str) else given)]
+        templates = [literally(text) for text in each(field.get(key, ()))]
     markers = dict.fromkeys(template.strip("~\n ") for template in templates)
     return tuple(sorted(filter(None, markers), key=len, reverse=True))
 

@@ -44,7 +44,7 @@ _HEAD_END = re.compile(r"(?!\{suffix|\{tilde)" + _FIELD.pattern)
 _MAX_REMEMBERED, _LONGEST_REMEMBERED = 4096, 128
 
 
-def each(templates: Templates) -> tuple[str, ...]:
+def each(templates: Iterable[str]) -> tuple[str, ...]:
     """The alternatives, however many there are."""
     return (templates,) if isinstance(templates, str) else tuple(templates)
 
@@ -130,7 +130,7 @@ class Watch(dict[frozenset[str], BoundWatch]):
         self.entries = [
             (label, template)
             for label, group in (*entries, *named.items())
-            for template in ((group,) if isinstance(group, str) else group)
+            for template in each(group)
         ]
 
     def __missing__(self, controls: frozenset[str]) -> BoundWatch:

@@ -18,13 +18,13 @@ from streamkit.formats.families import (
     MINIMAX_CALLS,
     MINIMAX_M2,
     NO_THINKING,
-    PYTHON,
     QWEN3_CODER,
     QWEN_CALLS,
     QWEN_PARAMETERS,
     json_array,
 )
 from streamkit.formats.json_syntax import JsonEnvelope
+from streamkit.formats.literal_syntax import PYTHON
 from streamkit.formats.nested_syntax import Nested
 from streamkit.formats.tagged_syntax import Tagged
 
