@@ -6,8 +6,9 @@ from typing import Any
 
 from streamkit.errors import StreamError
 from streamkit.events import (
+    Arguments,
     BlockEnd,
-    BlockStart,
+    CallEnd,
     CallStart,
     Diagnostic,
     Event,
@@ -17,7 +18,8 @@ from streamkit.events import (
     Start,
     Text,
 )
-from streamkit.machine import Done, Machine
+from streamkit.loopless import chain_of
+from streamkit.machine import Chain, Done, Machine
 from streamkit.pipeline import Pipeline, machine_stage
 from streamkit.protocols import WRITERS, protocol_name
 from streamkit.protocols.frames import Frame
@@ -32,29 +34,39 @@ _SENTENCE_END = re.compile(r"(?<=[\n.!?:])")
 _LONGEST_GAP = 8
 
 
-class _NameFilter:
-    """Drops a tool's name that stands where a sentence would begin, just before its call."""
+class _NameFilter(Machine[Event, Event]):
+    """Drops a tool's name that stands where a sentence would begin, just before its call.
+
+    It outlives each run of the parsers, so it ignores their `Finish`.
+    """
 
     def __init__(self, emit: Callable[[Event], None], turn: Turn) -> None:
-        self._emit, self._turn = emit, turn
+        self.emit, self._turn = emit, turn
         self._held = ""
         self._at_start = True
 
     def feed(self, event: Event) -> None:
-        if type(event) is Text:
-            pieces = filter(None, _SENTENCE_END.split(event.text))
-            if shown := "".join(map(self._decide, pieces)):
-                self._emit(Text(shown))
-        elif not (self._held and isinstance(event, BlockEnd | ReasoningEnd | Diagnostic)):
-            if isinstance(event, CallStart) and self._held.strip() == event.name:
-                self._held = ""
-                self._emit(_STRAY_NAME)
-            self.release()
-            self._emit(event)
+        match event:
+            case Text():
+                pieces = filter(None, _SENTENCE_END.split(event.text))
+                if shown := "".join(map(self._decide, pieces)):
+                    self.emit(Text(shown))
+            case Diagnostic():
+                self.emit(event)
+            case Finish():
+                pass
+            case BlockEnd() | ReasoningEnd() if self._held:
+                pass
+            case _:
+                if isinstance(event, CallStart) and self._held.strip() == event.name:
+                    self._held = ""
+                    self.emit(_STRAY_NAME)
+                self.release()
+                self.emit(event)
 
     def release(self) -> None:
         if self._held:
-            self._emit(Text(self._held))
+            self.emit(Text(self._held))
         self._held, self._at_start = "", True
 
     def _decide(self, piece: str) -> str:
@@ -87,7 +99,7 @@ class _Recoverer(Machine[Frame, Frame]):
         self._reader = READERS[protocol](self._route)
         self._writer = self._new_writer()
         self._names = _NameFilter(lambda event: self._writer.feed(event), turn)
-        self._parsers: list[Machine[Any, Any]] = []
+        self._parsers: Chain | None = None
 
     def feed(self, frame: Frame) -> None:
         try:
@@ -104,8 +116,9 @@ class _Recoverer(Machine[Frame, Frame]):
 
     def fail(self, error: Exception) -> bool:
         if not self._writer.ended:
-            for parser in self._parsers if error is self._reader.error else ():
-                parser.cut()
+            if self._parsers and error is self._reader.error:
+                for parser in self._parsers.machines:
+                    parser.cut()
             self._names.release()
             self._writer.fail(error)
         return True
@@ -116,32 +129,34 @@ class _Recoverer(Machine[Frame, Frame]):
         return WRITERS[self._protocol](self.emit, options)
 
     def _route(self, event: Event) -> None:
-        if isinstance(event, Text):
-            (self._parsers or self._start_parsers())[0].feed(event.text)
-        elif not isinstance(event, BlockStart | BlockEnd | ReasoningEnd):
-            if isinstance(event, Start):
+        """The upstream's own block boundaries go nowhere, because markup may span them."""
+        match event:
+            case Start():
                 self._writer = self._new_writer()
-            elif isinstance(event, CallStart | Finish):
-                self._end_parsers(event if isinstance(event, Finish) else Finish())
-            if isinstance(event, Reasoning | CallStart) and self._turn.opening.route:
-                # The upstream has dealt with whatever the prompt opened.
-                tools = [{"name": n, "parameters": s} for n, s in self._turn.tools.items()]
-                self._turn = Turn(self._turn.format, tools=tools, start="turn")
-            self._names.feed(event)
+                self._writer.feed(event)
+            case Text():
+                (self._parsers or self._start_parsers()).feed(event.text)
+            case Reasoning() | CallStart() | Arguments() | CallEnd():
+                if isinstance(event, CallStart):
+                    self._end_parsers(Finish())
+                if self._turn.opening.route:  # the upstream has dealt with what the prompt opened
+                    tools = [{"name": n, "parameters": s} for n, s in self._turn.tools.items()]
+                    self._turn = Turn(self._turn.format, tools=tools, start="turn")
+                self._names.feed(event)
+            case Finish():
+                self._end_parsers(event)
+                self._names.release()
+                self._writer.feed(event)
 
-    def _start_parsers(self) -> list[Machine[Any, Any]]:
-        detector = detect_tools(self._turn).steps[0].start(self._parsed)
-        self._parsers = [split_reasoning(self._turn).steps[0].start(detector.feed), detector]
+    def _start_parsers(self) -> Chain:
+        stages = split_reasoning(self._turn) | detect_tools(self._turn)
+        self._parsers = chain_of(stages, lambda emit: self._names)
         return self._parsers
 
     def _end_parsers(self, finish: Finish) -> None:
         if self._parsers:
-            self._parsers[0].feed(finish)
-            self._parsers = []
-
-    def _parsed(self, event: Event) -> None:
-        if not isinstance(event, Finish):
-            self._names.feed(event)
+            self._parsers.feed(finish)
+            self._parsers = None
 
 
 def recover(

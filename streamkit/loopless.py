@@ -1,4 +1,4 @@
-"""Steps async stages by hand, so that `run` needs no event loop and disturbs none."""
+"""Drives stages by hand, so that they need no event loop and disturb none."""
 
 from collections.abc import (
     AsyncGenerator,
@@ -10,9 +10,13 @@ from collections.abc import (
     Iterator,
 )
 from contextlib import ExitStack, suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from streamkit.errors import UsageError
+from streamkit.machine import Chain, MachineFactory
+
+if TYPE_CHECKING:
+    from streamkit.pipeline import Pipeline
 
 T = TypeVar("T")
 
@@ -20,7 +24,19 @@ T = TypeVar("T")
 _NO_LOOP = ("event loop", "async context")
 
 
-def needs_loop(name: str) -> UsageError:
+def chain_of(pipeline: "Pipeline[Any, Any]", *after: MachineFactory[Any, Any]) -> Chain:
+    """One run of built-in stages, for a caller that pushes items in as they come."""
+    return Chain([*(step.start for step in pipeline.steps), *after])
+
+
+def ending_with(error: Exception | None, items: Iterable[T] = ()) -> Iterator[T]:
+    """A source that gives `items`, and then fails if there is an `error`."""
+    yield from items
+    if error:
+        raise error
+
+
+def _needs_loop(name: str) -> UsageError:
     return UsageError(
         f"The stage {name} waits for something, which run() cannot do. "
         "Use `async with pipeline.stream(source)` instead."
@@ -41,7 +57,7 @@ def step_through(
             stack.callback(source.close)
         output = stage(as_async(source))
         if not isinstance(output, AsyncIterable):
-            raise needs_loop(name)
+            raise _needs_loop(name)
         items = aiter(output)
         if hasattr(items, "aclose"):
             stack.callback(lambda: _result(name, items.aclose()))
@@ -54,12 +70,12 @@ def _result(name: str, awaitable: Awaitable[T]) -> T:
     steps = awaitable.__await__()
     try:
         steps.send(None)
-        steps.throw(needs_loop(name))
+        steps.throw(_needs_loop(name))
     except StopIteration as done:
         result: T = done.value
         return result
     except RuntimeError as error:
         if any(words in str(error) for words in _NO_LOOP):
-            raise needs_loop(name) from error
+            raise _needs_loop(name) from error
         raise
-    raise needs_loop(name)
+    raise _needs_loop(name)

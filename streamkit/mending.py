@@ -3,12 +3,12 @@
 The middleware, the proxy and the client transport share it.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypedDict
+from collections.abc import Callable
+from typing import TypedDict
 
 from streamkit.errors import StreamError, UsageError
 from streamkit.formats.definition import StartState
-from streamkit.machine import Chain
+from streamkit.loopless import chain_of, ending_with
 from streamkit.pipeline import Pipeline
 from streamkit.protocols import protocol_name
 from streamkit.protocols.detect import protocol_of_frame, protocol_of_path
@@ -65,7 +65,7 @@ class Mender:
         self.heartbeat: Heartbeat | None = None
         self._options, self._request = options, request
         self._undecided: bytearray | None = bytearray()
-        self._chain = _chain(parse_sse())
+        self._chain = chain_of(parse_sse())
         if protocol := options.get("protocol") or protocol_of_path(path):
             self._begin(protocol)
 
@@ -90,7 +90,7 @@ class Mender:
         self.done = True
         if self.heartbeat is None:
             return bytes(self._undecided or b"")
-        return b"".join([frame.wire for frame in self._chain.run(_ending_with(error))])
+        return b"".join([frame.wire for frame in self._chain.run(ending_with(error))])
 
     def _drain(self) -> bytes:
         frames = self._chain.output
@@ -127,21 +127,25 @@ class Mender:
         if format := options.get("format"):
             request = parse_object(self._request.decode(errors="replace")) or {}
             if request.get("n") in (None, 1):
-                pipeline |= recovery(protocol, format, options.get("start"), request)
+                pipeline |= _recovery(protocol, format, options.get("start"), request)
         self._request, self._undecided = b"", None
-        self._chain = _chain(pipeline, HEARTBEATS[protocol])
+        self._chain = chain_of(pipeline, HEARTBEATS[protocol])
         heartbeat = self._chain.machines[-1]
         assert isinstance(heartbeat, Heartbeat)
         self.heartbeat = heartbeat
 
 
-def recovery(
+def tools_of(request: Json) -> list[Json]:
+    """A request's tools, less the server's own, such as web search, which have no name."""
+    functions = [as_dict(tool.get("function")) or tool for tool in as_dicts(request.get("tools"))]
+    return [tool for tool in functions if as_str(tool.get("name"))]
+
+
+def _recovery(
     protocol: str, format: str, start: StartState | None, request: Json
 ) -> Pipeline[Frame, Frame]:
     """The `recover` stage for the answer to `request`."""
-    functions = [as_dict(tool.get("function")) or tool for tool in as_dicts(request.get("tools"))]
-    tools = [tool for tool in functions if as_str(tool.get("name"))]
-    choice = request.get("tool_choice")
+    tools, choice = tools_of(request), request.get("tool_choice")
     try:
         turn = Turn(format, tools=tools, start=start, tool_choice=choice)
     except UsageError:  # a schema that the upstream accepted must not fail the stream here
@@ -149,13 +153,3 @@ def recovery(
         turn = Turn(format, tools=names, start=start, tool_choice=choice)
     include_usage = as_dict(request.get("stream_options")).get("include_usage") is True
     return recover(protocol, turn, include_usage=include_usage)
-
-
-def _chain(pipeline: Pipeline[bytes, Frame], *after: Any) -> Chain:
-    return Chain([*(step.start for step in pipeline.steps), *after])
-
-
-def _ending_with(error: Exception | None) -> Iterator[bytes]:
-    if error:
-        raise error
-    yield from ()

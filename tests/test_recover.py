@@ -81,6 +81,20 @@ def test_a_name_with_no_call_after_it_is_text(protocol):
     assert outcome(protocol, Text("get_weather")) == ("", "get_weather", [], "stop")
 
 
+@pytest.mark.parametrize(
+    ("text", "codes"),
+    [
+        ("get_weather" + call(city="Oslo"), ["stray_tool_name"]),
+        ("get_" + call("other"), ["unknown_tool"]),
+    ],
+)
+def test_diagnostics_are_reported_while_a_name_is_held(text, codes):
+    found, turn = [], Turn("hermes", tools=TOOLS["anthropic"])
+    stage = recover("anthropic", turn, on_diagnostic=found.append)
+    list((parse_sse() | stage).run([written("anthropic", Text(text))]))
+    assert [diagnostic.code for diagnostic in found] == codes
+
+
 @every_protocol
 def test_an_inkling_call_left_whole(protocol):
     payload = '{"name":"get_weather","args":{"city":"Oslo"}}'
