@@ -29,6 +29,8 @@ T = TypeVar("T")
 _REDRAW_SECONDS = 0.05
 _CHARACTERS_A_SECOND = 200_000
 
+_KINDS: dict[type, str] = {Reasoning: "reasoning", Text: "answer", Arguments: "call"}
+
 # They suit light and dark themes, which the view cannot tell apart.
 _COLOURS = {"reasoning": "#9061f9", "answer": "#2f81f7", "call": "#0fa573", "problem": "#e5485f"}
 _FONTS = {"reasoning": "opacity: 0.75", "call": "font-family: monospace"}
@@ -58,7 +60,7 @@ class LiveView:
         self.events.append(event)
         match event:
             case Reasoning() | Text() | Arguments():
-                kind = {Reasoning: "reasoning", Text: "answer", Arguments: "call"}[type(event)]
+                kind = _KINDS[type(event)]
                 if self._open is None or self._open.kind != kind:
                     self._open = self._start(kind, kind)
                 self._open.pieces.append(event.text)
@@ -88,7 +90,8 @@ class LiveView:
         self._redraw()
 
     def __repr__(self) -> str:
-        blocks = (f"{block.heading}: {''.join(block.pieces)!r}" for block in self._blocks)
+        # A heading may hold a tool's name, which is the model's text too.
+        blocks = (f"{repr(b.heading)[1:-1]}: {''.join(b.pieces)!r}" for b in self._blocks)
         return "\n".join(filter(None, [self.title, *blocks, self._status]))
 
     def _repr_html_(self) -> str:

@@ -18,7 +18,7 @@ SAVED = {
     "curl -i": HEADERS + SEED,
     "CRLF": SEED.replace(b"\n", b"\r\n"),
     "byte-order mark": b"\xef\xbb\xbf" + HEADERS + SEED,
-    "blank lines on top": b"\n\n\n" + SEED,
+    "blank lines around": b"\n\n\n" + SEED + b"\n\n\n",
 }
 
 
@@ -31,15 +31,19 @@ def test_check_tells_valid_streams_from_broken_ones(name):
     case = CASES[name]
     told = ["--protocol", case["protocol"]] if name == "c-error-field" else []
     result = run("check", *told, input=case["sse"])
+    verdict = result.output.splitlines()[-1]
     assert result.exit_code == (0 if case["valid"] else 1)
-    assert f"{case['protocol']}, " in result.output
+    assert verdict.startswith(f"{case['protocol']}, ")
+    assert verdict.endswith("valid") == case["valid"]
 
 
 @pytest.mark.parametrize("form", SAVED)
 def test_check_names_the_line_and_the_rule(form):
     lines = SAVED[form].splitlines()
     fault = next(at for at, line in enumerate(lines) if b'"text":"\\n"' in line)
-    [breach] = run("check", input=SAVED[form]).stdout.splitlines()
+    result = run("check", input=SAVED[form])
+    assert result.stderr == f"anthropic, {SEED.count(b'data: ')} frames: 1 breach\n"
+    [breach] = result.stdout.splitlines()
     assert breach.startswith(f"<stdin>:{fault}: A5 delta type: ")
 
 

@@ -1,7 +1,10 @@
 """`streamkit parse`, `formats` and `demo`, and the example stage."""
 
 import json
+import os
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -33,20 +36,47 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(parse):
         return (text + "\n\n").replace("\n", "\r\n").encode("utf-8-sig")
 
     clean = json.loads(parse(OUTPUT).stdout)
-    assert (clean["text"], clean["calls"][0]["arguments"]) == (
-        REPLY["text"],
-        REPLY["calls"][0]["arguments"],
-    )
-    assert (
-        json.loads(parse(saved(OUTPUT), tools=saved(json.dumps(TOOLS, indent=1))).stdout) == clean
-    )
+    assert clean["text"] == REPLY["text"]
+    assert clean["calls"] == [call | {"id": None} for call in REPLY["calls"]]
+    tools = saved(json.dumps(TOOLS, indent=1))
+    assert json.loads(parse(saved(OUTPUT), tools=tools).stdout) == clean
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_parse_writes_each_protocol(parse, protocol):
-    assert accumulate(protocol, parse(OUTPUT, "--to", protocol).stdout_bytes) == REPLY | {
-        "end": "tool"
-    }
+    sse = parse(OUTPUT, "--to", protocol).stdout_bytes
+    assert accumulate(protocol, sse) == REPLY | {"end": "tool"}
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_parse_ends_an_unfinished_call_as_the_finish_says(parse, protocol):
+    cut = OUTPUT[: OUTPUT.index("<c")]
+    for finish, end, status in ("stop", "error", 1), ("length", "length", 0):
+        result = parse(cut, "--to", protocol, "--finish", finish)
+        assert accumulate(protocol, result.stdout_bytes) == REPLY | {"calls": [], "end": end}
+        assert result.exit_code == status
+
+
+@pytest.mark.parametrize(
+    ("saved", "names"),
+    [
+        (TOOLS[0], ["edit", "get_time"]),
+        ({"input": "Hi", "tools": [{"type": "web_search"}, *TOOLS]}, ["edit", "get_time"]),
+        ({"model": "m", "messages": []}, []),
+    ],
+    ids=["one tool", "a request with a server's tool", "a request with no tools"],
+)
+def test_other_shapes_of_a_tools_file(parse, saved, names):
+    result = parse(OUTPUT, tools=json.dumps(saved).encode())
+    assert [call["name"] for call in json.loads(result.stdout)["calls"]] == names
+    assert ("No --tools" in result.stderr) == (not names)
+
+
+def test_redirected_output_is_utf8_on_windows_too():
+    command = [sys.executable, "-m", "streamkit", "parse", "-", "--format", "hermes"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    printed = subprocess.check_output(command, input="先é".encode(), env=environment)
+    assert json.loads(printed.decode())["text"] == "先é"
 
 
 def test_model_text_cannot_drive_the_terminal(parse):

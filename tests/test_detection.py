@@ -88,6 +88,29 @@ def test_a_tokenizer_and_its_folder_are_detected_alike(tmp_path):
     assert detect_format(tokenizer).name == detect_format(tmp_path / "deepseek-v4").name == "hermes"
 
 
+SIGNS = '<tool_call>{"arguments": ...'
+
+
+def test_a_config_may_be_saved_on_windows_and_hold_nulls(tmp_path):
+    config = {"chat_template": SIGNS, "added_tokens_decoder": None}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config), "utf-16")
+    assert detect_format(tmp_path).name == "hermes"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("chat_template.jinja", SIGNS.encode("utf-16"), "utf-8"),
+        ("tokenizer_config.json", b"[]", "Expected `object`"),
+        ("tokenizer.json", b"version https://git-lfs", "line 1"),
+    ],
+)
+def test_an_unreadable_file_is_named(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UsageError, match=f"{name} cannot be read.*{cause}"):
+        detect_format(tmp_path)
+
+
 def test_a_vocabulary_is_enough_where_its_tokens_are_distinct():
     assert detect_format(tokenizer_for("inkling")).name == "inkling"
 
@@ -169,6 +192,7 @@ def _listed(value):
     [
         (response_template({"open": "<c>", "content": "kv-lines"}), "kv-lines"),
         (response_template({"open_pattern": r"<\d+>", "content": "json"}), "too general"),
+        (response_template({"open_pattern": "(?s)<c>", "content": "json"}), "a flag"),
         ({"fields": {"score": {}}}, "'score'"),
         ({}, "malformed"),
     ],

@@ -1,5 +1,6 @@
 """Traces, and `streamkit trace`. tests/interactive steps through the page in a browser."""
 
+import json
 import re
 from importlib.resources import files
 
@@ -242,9 +243,21 @@ def test_real_tokens_and_a_page(tmp_path):
     assert '"name":"decode"' in page.read_text(encoding="utf-8")
 
 
-def test_a_recording_brings_its_own_tools():
-    result = command(files("streamkit.cli") / "recorded.jsonl", "--format", "hermes")
-    assert "call get_weather" in result.output
+def test_a_tokenizer_file_is_read_as_it_was_saved_and_cuts_nothing_off(tmp_path):
+    tokenizer = toy_model.byte_level()
+    count = len(tokenizer.encode(OUTPUT).ids)
+    tokenizer.enable_truncation(3)
+    tokenizer.enable_padding(length=200)
+    (path := tmp_path / "tokenizer.json").write_text(tokenizer.to_str(), "utf-8-sig")
+    shown = command("-", "--format", "hermes", "--tokenizer", path).stdout
+    assert re.search(rf"^ *{count + 1} │ finish: stop", shown, re.MULTILINE)
+
+
+@pytest.mark.parametrize("sort_keys", [False, True])
+def test_a_recording_brings_its_own_tools(sort_keys):
+    lines = (files("streamkit.cli") / "recorded.jsonl").read_bytes().splitlines()
+    text = "\r\n".join(json.dumps(json.loads(line), sort_keys=sort_keys) for line in lines)
+    assert "call get_weather" in command("-", "--format", "hermes", text=text).stdout
 
 
 @pytest.mark.parametrize(

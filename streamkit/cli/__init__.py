@@ -1,6 +1,8 @@
 """The `streamkit` command. Each subcommand's module is imported only when it is needed."""
 
+import sys
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Any
 
 import click
@@ -33,3 +35,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="streamkit-llm")
 def main() -> None:
     """Turn a model's tokens into correct Anthropic and OpenAI streams."""
+    if isinstance(sys.stdout, TextIOWrapper):  # Windows would write a pipe in its own code page
+        sys.stdout.reconfigure(encoding="utf-8")

@@ -10,7 +10,7 @@ import click
 from msgspec import Struct
 
 from streamkit import Frame, UsageError
-from streamkit.cli.inputs import MAX_CHARACTERS, START_STATE
+from streamkit.cli.inputs import MAX_CHARACTERS, START_STATE, hush_the_log
 from streamkit.protocols import WRITERS
 from streamkit.protocols.detect import protocol_of_frame
 from streamkit.stages import parse_sse
@@ -26,10 +26,6 @@ class Capture(Struct, frozen=True):
     protocol: str
     frames: list[Frame]
     lines: list[int]
-
-    def line_of(self, frame: int) -> int:
-        """The line of a frame, counted from 1."""
-        return self.lines[frame - 1]
 
 
 def read_capture(file: BinaryIO, protocol: str | None) -> Capture:
@@ -72,6 +68,7 @@ def captured_stream(command: Callable[..., None]) -> Callable[..., None]:
     )
     @wraps(command)
     def read(file: BinaryIO, protocol: str | None, **options: Any) -> None:
+        hush_the_log()
         command(capture=read_capture(file, protocol), **options)
 
     return read
@@ -82,9 +79,5 @@ def recovery_options(command: Callable[..., None]) -> Callable[..., None]:
     format = click.option(
         "--format", help="The model's format, to recover markup that was left in the text."
     )
-    start = click.option(
-        "--start",
-        type=START_STATE,
-        help="With --format: where the model's output starts.",
-    )
+    start = click.option("--start", type=START_STATE, help="With --format: where output starts.")
     return format(start(command))

@@ -1,7 +1,5 @@
 """`streamkit check`: the breaches in a captured stream."""
 
-import logging
-
 import click
 
 from streamkit import Repair
@@ -47,13 +45,8 @@ RULES = {
 
 def describe(capture: Capture, repair: Repair) -> str:
     """One breach, in the form that editors can jump to."""
-    line = capture.line_of(repair.frame)
+    line = capture.lines[repair.frame - 1]
     return printable(f"{capture.name}:{line}: {repair.rule} {RULES[repair.rule]}: {repair.action}")
-
-
-def hush_the_log() -> None:
-    """These commands print every repair themselves."""
-    logging.getLogger("streamkit").addHandler(logging.NullHandler())
 
 
 @click.command()
@@ -63,13 +56,13 @@ def check(capture: Capture) -> None:
 
     It prints each breach with its line, its rule and the mend, and then exits with status 1.
     """
-    hush_the_log()
     repairs: list[Repair] = []
     list(sanitize(capture.protocol, on_repair=repairs.append).run(capture.frames))
     found = dict.fromkeys(sorted(repairs, key=lambda repair: repair.frame))
     for repair in found:
         click.echo(describe(capture, repair))
     verdict = f"{len(found)} breach{'es' * (len(found) != 1)}" if found else "valid"
-    click.echo(f"{capture.protocol}, {len(capture.frames)} frames: {verdict}", err=bool(found))
+    count = sum(not frame.wire.isspace() for frame in capture.frames)
+    click.echo(f"{capture.protocol}, {count} frames: {verdict}", err=bool(found))
     if found:
         raise SystemExit(1)

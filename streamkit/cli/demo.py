@@ -73,9 +73,8 @@ def _scenes() -> Iterator[_Scene]:
     )
 
 
-def _tokenizer(tokens: list[str]) -> Tokenizer:
+def _tokenizer(vocabulary: dict[str, int]) -> Tokenizer:
     """A vocabulary of just these tokens, so that the demo downloads nothing."""
-    vocabulary = {token: id for id, token in enumerate(dict.fromkeys(tokens))}
     model = {"type": "BPE", "vocab": vocabulary, "merges": []}
     tokenizer = Tokenizer.from_str(
         json.dumps({"version": "1.0", "model": model, "decoder": {"type": "Fuse"}})
@@ -95,7 +94,7 @@ def _steps(scene: _Scene) -> list[tuple[str, list[Frame]]]:
             yield item
 
     pipeline = (
-        decode(_tokenizer(scene.tokens))
+        decode(_tokenizer(ids))
         | split_reasoning(scene.turn)
         | detect_tools(scene.turn)
         | serialize("anthropic", model="demo")
@@ -110,9 +109,7 @@ def _steps(scene: _Scene) -> list[tuple[str, list[Frame]]]:
 def _describe(frame: Frame) -> Text:
     payload = frame.json()
     detail = payload.get("content_block") or payload.get("delta") or {}
-    line = Text(detail.get("type", "") if "delta" in payload else "", "dim") or Text(
-        payload["type"], "dim"
-    )
+    line = Text(payload.get("delta", {}).get("type", payload["type"]), "dim")
     if "content_block" in payload:
         return line.append(f" {detail['type']} {detail.get('name', '')}".rstrip(), "bold not dim")
     for field, style in _STYLES.items():

@@ -6,9 +6,10 @@ import click
 from msgspec import to_builtins
 
 from streamkit import Finish, MalformedCallError, Message, Turn, UsageError
-from streamkit import parse as parse_text
-from streamkit.cli.inputs import mention_missing_tools, model_output, printable
-from streamkit.events import FinishReason
+from streamkit.cli.inputs import printable
+from streamkit.cli.transcripts import mention_missing_tools, model_output
+from streamkit.events import Event, FinishReason
+from streamkit.loopless import ending_with
 from streamkit.protocols import WRITERS
 from streamkit.stages import detect_tools, encode_sse, serialize, split_reasoning
 
@@ -23,24 +24,19 @@ from streamkit.stages import detect_tools, encode_sse, serialize, split_reasonin
 )
 def parse(text: str, turn: Turn, finish: FinishReason, to: str) -> None:
     """Read a model's raw output from FILE, or from standard input if FILE is -."""
+    events: list[Event] = []
     failure = None
     try:
-        message = parse_text(text, turn, finish=finish)
+        events.extend((split_reasoning(turn) | detect_tools(turn)).run([text, Finish(finish)]))
     except MalformedCallError as error:
-        message, failure = error.partial, error
-    click.echo(
-        printable(_summary(message) if to == "json" else _stream(text, turn, finish, to)), nl=False
-    )
+        failure = error
+    if to == "json":
+        output = json.dumps(to_builtins(Message.of(events)), indent=2, ensure_ascii=False) + "\n"
+    else:
+        written = serialize(to, model=turn.format.name) | encode_sse()
+        output = b"".join(written.run(ending_with(failure, events))).decode()
+    click.echo(printable(output), nl=False)
     if failure:
-        raise UsageError(f"{failure} If the token limit cut it, pass --finish length.")
+        hint = " If the token limit cut it, pass --finish length." if finish == "stop" else ""
+        raise UsageError(f"{failure}{hint}")
     mention_missing_tools(turn)
-
-
-def _summary(message: Message) -> str:
-    return json.dumps(to_builtins(message), indent=2, ensure_ascii=False) + "\n"
-
-
-def _stream(text: str, turn: Turn, finish: FinishReason, protocol: str) -> str:
-    written = serialize(protocol, model=turn.format.name) | encode_sse()
-    pipeline = split_reasoning(turn) | detect_tools(turn) | written
-    return b"".join(pipeline.run([text, Finish(finish)])).decode()

@@ -7,8 +7,9 @@ import click
 
 from streamkit import Turn, UsageError, stages
 from streamkit.cli.captures import Capture, captured_stream, recovery_options
-from streamkit.cli.check import describe, hush_the_log
-from streamkit.cli.inputs import TEXT_FILE, printable, read_tools
+from streamkit.cli.check import describe
+from streamkit.cli.inputs import TEXT_FILE, printable
+from streamkit.cli.transcripts import mention_missing_tools, read_tools
 from streamkit.mending import checked_options
 
 
@@ -26,17 +27,15 @@ def sanitize(capture: Capture, format: str | None, start: Any, tools: TextIO | N
     checked_options({"format": format, "start": start})
     if tools and not format:
         raise UsageError("--tools only applies to recovery, so pass --format too.")
-    hush_the_log()
     pipeline = stages.sanitize(
         capture.protocol, on_repair=lambda repair: click.echo(describe(capture, repair), err=True)
     )
     if format:
         turn = Turn(format, tools=read_tools(tools), start=start)
+        mention_missing_tools(turn)
         pipeline |= stages.recover(capture.protocol, turn)
     sse = b"".join(frame.wire for frame in pipeline.run(capture.frames))
     if sys.stdout.isatty():
         click.echo(printable(sse.decode().replace("\r\n", "\n")), nl=False)
     else:
         click.echo(sse, nl=False)
-    if format and not tools:
-        click.echo("No --tools were given, so any raw call stays text.", err=True)

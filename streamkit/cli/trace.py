@@ -1,5 +1,6 @@
 """`streamkit trace`: what each stage does with a model's saved output."""
 
+import json
 import re
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -10,18 +11,19 @@ import click
 from tokenizers import Tokenizer
 
 from streamkit import Finish, Pipeline, Turn, UsageError
-from streamkit.cli.inputs import mention_missing_tools, model_output
+from streamkit.cli.transcripts import mention_missing_tools, model_output
 from streamkit.engines.recording import Recording
 from streamkit.events import Chunk, Event, FinishReason
 from streamkit.protocols import WRITERS
 from streamkit.stages import decode, detect_tools, serialize, split_reasoning
 from streamkit.trace import Trace, chunks_of
+from streamkit.vocabulary import vocabulary_of
 
 MAX_CHUNKS = 200_000
 MAX_CHARACTERS = 1_000_000
 
 _WARM_UP = 2000
-_RECORDING = re.compile(r'\s*\{\s*"streamkit_recording"')
+_RECORDING = re.compile(r'\s*\{\s*(?:".*)?"streamkit_recording"\s*:')
 
 
 @click.command()
@@ -62,7 +64,7 @@ def trace(
         _check_length(len(text), MAX_CHARACTERS, "characters")
         if tokenizer:
             loaded, size = _load_tokenizer(tokenizer), chunk or 1
-            ids = loaded.encode(text, add_special_tokens=False).ids
+            ids = vocabulary_of(loaded).encode(text)
             chunks: list[Any] = [ids[at : at + size] for at in range(0, len(ids), size)]
             pipeline = decode(loaded) | _events(turn)
         else:
@@ -100,9 +102,13 @@ def _turn_of(recording: Recording, given: Turn) -> Turn:
 def _load_tokenizer(name: str) -> Any:
     path = Path(name, "tokenizer.json") if Path(name).is_dir() else Path(name)
     try:
-        return Tokenizer.from_file(str(path)) if path.is_file() else Tokenizer.from_pretrained(name)
+        saved = path.read_bytes() if path.is_file() else Tokenizer.from_pretrained(name).to_str()
+        # Some files would cut or pad a text to the length that their model was trained at.
+        whole = json.loads(saved) | {"truncation": None, "padding": None}
+        return Tokenizer.from_str(json.dumps(whole))
     except Exception as error:  # tokenizers raises nothing narrower
+        cause = str(error).partition("\n")[0]
         raise UsageError(
-            f"Cannot load the tokenizer {name}: {str(error).splitlines()[0]}. Give a model's name "
+            f"Cannot load the tokenizer {name}: {cause}. Give a model's name "
             "on the Hugging Face Hub, or the path of a tokenizer.json."
         ) from None

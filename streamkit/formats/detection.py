@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, ValidationError, convert
 
 from streamkit.errors import UsageError
 from streamkit.formats.definition import Format
@@ -22,6 +22,19 @@ class _Evidence(Struct):
     template: Any = None  # one, or several by name
     tokens: frozenset[str] = frozenset()
     response_template: Any = None
+
+
+class _Token(Struct):
+    content: str
+
+
+class _File(Struct):
+    """What any of a model's files may tell."""
+
+    chat_template: Any = None
+    response_template: Any = None
+    added_tokens: list[_Token] | None = None
+    added_tokens_decoder: dict[str, _Token] | None = None
 
 
 def detect_format(model: Any = None, chat_template: str | None = None) -> Format:
@@ -84,19 +97,21 @@ def _download(name: str) -> Path:
 
 
 def _read_folder(folder: Path) -> _Evidence:
-    config, extra, tokenizer = (_read_json(folder / name) for name in _JSON_FILES)
+    config, extra, tokenizer = (_read(folder / name) for name in _JSON_FILES)
     files = [file for pattern in _TEMPLATE_FILES for file in folder.glob(pattern)]
-    templates = [file.read_text("utf-8-sig") for file in files]
-    added = [*config.get("added_tokens_decoder", {}).values(), *tokenizer.get("added_tokens", ())]
+    templates = [_read(file).chat_template for file in files]
+    added = [*(config.added_tokens_decoder or {}).values(), *(tokenizer.added_tokens or ())]
     return _Evidence(
-        templates or config.get("chat_template") or extra.get("chat_template"),
-        frozenset(token["content"] for token in added),
-        config.get("response_template"),
+        templates or config.chat_template or extra.chat_template,
+        frozenset(token.content for token in added),
+        config.response_template,
     )
 
 
-def _read_json(file: Path) -> Any:
+def _read(file: Path) -> _File:
     try:
-        return json.loads(file.read_bytes()) if file.exists() else {}
-    except ValueError as error:
-        raise UsageError(f"{file} is not valid JSON: {error}.") from None
+        if file.suffix == ".jinja":
+            return _File(file.read_text("utf-8-sig"))
+        return convert(json.loads(file.read_bytes()), _File) if file.exists() else _File()
+    except (OSError, ValueError, ValidationError) as error:
+        raise UsageError(f"{file} cannot be read: {error}.") from None

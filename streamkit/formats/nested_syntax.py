@@ -61,7 +61,7 @@ class Nested(Syntax):
 
     def _element(self, reader: Detector, key: str, schema: Schema, depth: int) -> Reading[None]:
         types = schema.types
-        if not types.isdisjoint(("object", "array")) or "null" in types:
+        if not types.isdisjoint(("object", "array", "null")):
             tag = yield from reader.expect(self._tag)
             if tag and tag.label == "open":
                 is_array = "array" in types and tag.field("key") == self.item

@@ -33,7 +33,7 @@ def from_response_template(spec: Mapping[str, Any], name: str = "response-templa
     """
     try:
         return _convert(spec, name)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         cause = error if isinstance(error, ValueError) else f"it is malformed ({error!r})"
         raise UsageError(
             f"The model's response_template cannot be used: {cause}. Define a Format for the model."
@@ -134,6 +134,8 @@ def _alternatives(parts: Iterator[str]) -> list[str]:
         elif part[0] == "(":
             sequence.append(_group(part, _alternatives(parts)))
         elif part[0] in "*+?" or (part[0] == "{" and len(part) > 2):
+            if not sequence:
+                raise ValueError("a pattern has a flag, or a repeat of nothing")
             repeated = sequence.pop()
             is_space = not "".join(repeated).strip("~ \t\r\n")
             optional = [*repeated, ""] if part[0] == "?" else [_VALUE * 2]

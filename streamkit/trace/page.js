@@ -258,6 +258,7 @@ function listen() {
     Home: () => go(0),
     End: () => go(moments.length),
     d: () => goToNext(decisive),
+    D: () => goToNext(decisive),
     " ": togglePlay,
   };
   byId("back").onclick = keys.ArrowLeft;

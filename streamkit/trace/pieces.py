@@ -82,10 +82,10 @@ def duration(seconds: float) -> str:
 
 
 def _frame_name(frame: Frame) -> str:
-    named = _EVENT_NAME.match(frame.wire)
-    name = named[1].decode() if named else "data"
     if isinstance(frame, DeltaFrame):
         return "delta"
+    named = _EVENT_NAME.match(frame.wire)
+    name = named[1].decode() if named else "data"
     return " ".join(re.split("[._]", name)[-2:])
 
 

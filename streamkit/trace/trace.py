@@ -98,9 +98,5 @@ class Trace(Generic[In, Out]):
         return page.framed(self)
 
     def _watched(self, place: int, step: Step) -> Step:
-        start: Callable[[Any], Any]
-        if step.is_machine:
-            start = partial(WatchedMachine, self._log, place, step.start)
-        else:
-            start = partial(WatchedFunction.start, self._log, place, step.start)
-        return replace(step, start=start)
+        watch: Callable[..., Any] = WatchedMachine if step.is_machine else WatchedFunction.start
+        return replace(step, start=partial(watch, self._log, place, step.start))

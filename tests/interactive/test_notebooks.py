@@ -3,7 +3,7 @@
 import pytest
 from notebooks import EXAMPLES, execute, text_of
 
-from streamkit import MalformedCallError, StageMismatchError, Turn, live
+from streamkit import CallStart, MalformedCallError, StageMismatchError, Turn, live
 from streamkit.live import show
 from streamkit.stages import detect_tools, serialize, split_reasoning
 
@@ -74,6 +74,12 @@ async def test_the_live_view_shows_text_as_it_arrives_and_as_text(drawn):
     message = await show(EVENTS, source())
     assert (message.reasoning, message.text, message.calls[0].name) == ("<b>Hm", "Hi.", "f")
     assert all(part in drawn[-1] for part in (">reasoning<", ">answer<", ">call f<", "finished"))
+
+
+def test_a_tools_name_stays_text_in_the_live_view(drawn):
+    view = live.LiveView()
+    view.add(CallStart("<b>\x1b[2J"))
+    assert "call &lt;b&gt;" in drawn[-1] and "call <b>\\x1b[2J" in repr(view)
 
 
 async def test_the_live_view_shows_a_failure_and_raises_it(drawn):
