@@ -24,19 +24,6 @@ class _Evidence(Struct):
     response_template: Any = None
 
 
-class _Token(Struct):
-    content: str
-
-
-class _File(Struct):
-    """What any of a model's files may tell."""
-
-    chat_template: Any = None
-    response_template: Any = None
-    added_tokens: list[_Token] | None = None
-    added_tokens_decoder: dict[str, _Token] | None = None
-
-
 def detect_format(model: Any = None, chat_template: str | None = None) -> Format:
     """The format of a tokenizer, a model folder or a name on the Hugging Face hub.
 
@@ -99,19 +86,20 @@ def _download(name: str) -> Path:
 def _read_folder(folder: Path) -> _Evidence:
     config, extra, tokenizer = (_read(folder / name) for name in _JSON_FILES)
     files = [file for pattern in _TEMPLATE_FILES for file in folder.glob(pattern)]
-    templates = [_read(file).chat_template for file in files]
-    added = [*(config.added_tokens_decoder or {}).values(), *(tokenizer.added_tokens or ())]
+    templates = [_read(file)["chat_template"] for file in files]
+    by_id = config.get("added_tokens_decoder") or {}
+    added = [*by_id.values(), *(tokenizer.get("added_tokens") or ())]
     return _Evidence(
-        templates or config.chat_template or extra.chat_template,
-        frozenset(token.content for token in added),
-        config.response_template,
+        templates or config.get("chat_template") or extra.get("chat_template"),
+        frozenset(token["content"] for token in added),
+        config.get("response_template"),
     )
 
 
-def _read(file: Path) -> _File:
+def _read(file: Path) -> dict[str, Any]:
     try:
         if file.suffix == ".jinja":
-            return _File(file.read_text("utf-8-sig"))
-        return convert(json.loads(file.read_bytes()), _File) if file.exists() else _File()
+            return {"chat_template": file.read_text("utf-8-sig")}
+        return convert(json.loads(file.read_bytes()), dict) if file.exists() else {}
     except (OSError, ValueError, ValidationError) as error:
         raise UsageError(f"{file} cannot be read: {error}.") from None

@@ -5,9 +5,10 @@ from difflib import get_close_matches
 from streamkit.errors import UsageError
 from streamkit.formats.definition import Format
 from streamkit.formats.families import MAIN
+from streamkit.formats.standalone import STANDALONE
 from streamkit.formats.variants import VARIANTS
 
-FORMATS = {format.name: format for format in (*MAIN, *VARIANTS)}
+FORMATS = {format.name: format for format in (*MAIN, *VARIANTS, *STANDALONE)}
 
 # Letter case does not count, and "_" is the same as "-".
 ALIASES = {

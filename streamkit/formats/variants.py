@@ -1,9 +1,9 @@
-"""The other formats, each written as its difference from a main one where it has one."""
+"""The formats that are written as their difference from a main one."""
 
 from dataclasses import replace
 from typing import Any
 
-from streamkit.formats.definition import Blocks, Calls, Format, Think
+from streamkit.formats.definition import Blocks, Calls, Think
 from streamkit.formats.families import (
     DEEPSEEK_V4,
     ENVELOPE,
@@ -13,7 +13,6 @@ from streamkit.formats.families import (
     GLM_PARAMETERS,
     HARMONY,
     HERMES,
-    JSON,
     KIMI_K2,
     MINIMAX_CALLS,
     MINIMAX_M2,
@@ -23,7 +22,6 @@ from streamkit.formats.families import (
     QWEN_PARAMETERS,
     json_array,
 )
-from streamkit.formats.json_syntax import JsonEnvelope
 from streamkit.formats.literal_syntax import PYTHON
 from streamkit.formats.nested_syntax import Nested
 from streamkit.formats.tagged_syntax import Tagged
@@ -41,7 +39,32 @@ def _json_in(tag: str) -> Calls:
 _INLINE = replace(
     QWEN_CALLS, body=replace(QWEN_PARAMETERS, padded=False, lax=False, containers=PYTHON)
 )
-LIKE_QWEN3_CODER = (
+_HUNYUAN_TAGS = ("think", "tool_calls", "tool_call", "tool_sep", "arg_key", "arg_value")
+_SECTIONED_GLM = replace(
+    GLM_CALLS,
+    opener=("<tool_calls>", ""),
+    header=(
+        "<tool_call>~{name}~<tool_sep>",
+        "<tool_call>~{name}{peek}~<arg_key>",
+        "<tool_call>~{name}{peek}~</tool_call>",
+    ),
+    closer="</tool_call>",
+    end="</tool_calls>",
+    separator="",
+)
+_TYPED = "<arg_key>{key}</arg_key>~<arg_type>{type}</arg_type>~<arg_value>"
+_K2_EFFORTS = ("think", "think_fast", "think_faster")
+_M3 = "]<]minimax[>["
+_GIGACHAT: dict[str, Any] = {"ends": ("<|message_sep|>", "</s>"), "turn": "assistant<|role_sep|>"}
+_FUNCTION_ROLE = "function call<|role_sep|>"
+_BARE_ARRAY = replace(json_array(()), bare="answer")
+_BEAM_PARAMETERS = Tagged(
+    '<rfl:parameter name="{key}">', "</rfl:parameter>", (), padded=True, lax=True
+)
+assert isinstance(HARMONY.layout, Blocks)
+
+VARIANTS = (
+    # Like Qwen3-Coder.
     QWEN3_CODER.variant("qwen4", calls=(replace(QWEN_CALLS, bare=None),)),
     QWEN3_CODER.variant("step3p5", start="reasoning"),
     QWEN3_CODER.variant(
@@ -60,24 +83,7 @@ LIKE_QWEN3_CODER = (
         turn="<seed:bos>assistant",
         signs=(("<seed:tool_call>",),),
     ),
-)
-
-_HUNYUAN_TAGS = ("think", "tool_calls", "tool_call", "tool_sep", "arg_key", "arg_value")
-_SECTIONED_GLM = replace(
-    GLM_CALLS,
-    opener=("<tool_calls>", ""),
-    header=(
-        "<tool_call>~{name}~<tool_sep>",
-        "<tool_call>~{name}{peek}~<arg_key>",
-        "<tool_call>~{name}{peek}~</tool_call>",
-    ),
-    closer="</tool_call>",
-    end="</tool_calls>",
-    separator="",
-)
-_TYPED = "<arg_key>{key}</arg_key>~<arg_type>{type}</arg_type>~<arg_value>"
-_K2_EFFORTS = ("think", "think_fast", "think_faster")
-LIKE_GLM = (
+    # Like GLM.
     GLM.variant(
         "iquest-q1",
         _tag("tool_call", "iquest_tool_call"),
@@ -123,10 +129,7 @@ LIKE_GLM = (
         turn="<|ifm|im_start|>assistant",
         signs=(("<ifm|tool_call>",),),
     ),
-)
-
-_M3 = "]<]minimax[>["
-LIKE_MINIMAX = (
+    # Like MiniMax.
     MINIMAX_M2.variant(
         "minimax-m3",
         _tag("think", "mm:think"),
@@ -186,10 +189,7 @@ LIKE_MINIMAX = (
         ),
         signs=(("<function name=", "<param name=", "<![CDATA["),),
     ),
-)
-
-_GIGACHAT: dict[str, Any] = {"ends": ("<|message_sep|>", "</s>"), "turn": "assistant<|role_sep|>"}
-LIKE_DEEPSEEK = (
+    # Like DeepSeek V4.
     DEEPSEEK_V4.variant(
         "deepseek-v41",
         {"｜tool_calls": "｜ calls", "｜invoke": "｜ invoke", "｜parameter": "｜ parameter"},
@@ -197,10 +197,7 @@ LIKE_DEEPSEEK = (
         structural_tag="deepseek_v4_1",
     ),
     DEEPSEEK_V4.variant("gigachat35", {"DSML": "GCML"}, **_GIGACHAT, signs=(("｜GCML｜",),)),
-)
-
-_FUNCTION_ROLE = "function call<|role_sep|>"
-LIKE_HERMES = (
+    # One JSON object a call.
     HERMES.variant(
         "longcat", _tag("tool_call", "longcat_tool_call"), signs=(("<longcat_tool_call>",),)
     ),
@@ -236,17 +233,7 @@ LIKE_HERMES = (
         **_GIGACHAT,
         signs=(("<|role_sep|>", "<|function_call|>"), ("<|role_sep|>", "function call", "!GCML")),
     ),
-    Format(
-        "granite-20b-fc",
-        NO_THINKING,
-        (Calls("<function_call>", "", ENVELOPE),),
-        ends="<|endoftext|>",
-        signs=(("<function_call>", "<|function_call_library|>"),),
-    ),
-)
-
-_BARE_ARRAY = replace(json_array(()), bare="answer")
-JSON_ARRAYS = (
+    # A JSON array of calls.
     HERMES.variant(
         "granite",
         layout=Think(
@@ -255,21 +242,6 @@ JSON_ARRAYS = (
         ),
         calls=(json_array(("<|tool_call|>", "<tool_call>")),),
         signs=(("<|start_of_role|>", "<|tool_call|>"),),
-    ),
-    Format(
-        "hunyuan-a13b",
-        Think(framing=("<answer>{newlines}", "{newlines}</answer>")),
-        (json_array("<tool_calls>", "</tool_calls>"),),
-        ends=(),
-        signs=(("<tool_calls>", "<answer>"),),
-    ),
-    Format(
-        "phi4-mini-json",
-        NO_THINKING,
-        (json_array("functools"),),
-        ends=("<|end|>", "<|endoftext|>"),
-        turn="<|assistant|>",
-        signs=(("functools[",),),
     ),
     HERMES.variant(
         "xlam",
@@ -280,41 +252,7 @@ JSON_ARRAYS = (
             json_array("<tool_call>", "</tool_call>"),
         ),
     ),
-    Format(
-        "apertus",
-        Think("<|inner_prefix|>", "<|inner_suffix|>"),
-        (
-            replace(
-                json_array("<|tools_prefix|>", "<|tools_suffix|>", JSON),
-                header='{~"{name}"~:',
-                closer=("}", "]"),
-            ),
-        ),
-        ends="<|assistant_end|>",
-        turn="<|assistant_start|>",
-        signs=(("<|tools_prefix|>",),),
-    ),
-    Format(
-        "cohere",
-        Think(
-            "<|START_THINKING|>",
-            "<|END_THINKING|>",
-            ("<|START_RESPONSE|>", "<|END_RESPONSE|>", "<|START_TEXT|>", "<|END_TEXT|>"),
-        ),
-        (
-            json_array(
-                "<|START_ACTION|>",
-                "<|END_ACTION|>",
-                JsonEnvelope("tool_name", ("parameters",), ("tool_call_id",)),
-            ),
-        ),
-        ends="<|END_OF_TURN_TOKEN|>",
-        turn="<|CHATBOT_TOKEN|>",
-        signs=(("<|START_ACTION|>",),),
-    ),
-)
-
-LITERALS = (
+    # Literals.
     HERMES.variant(
         "lfm2",
         calls=(
@@ -343,126 +281,12 @@ LITERALS = (
         turn="<start_of_turn>model",
         signs=(("<start_function_call>",),),
     ),
-)
-
-_K3_STARTS = ("<|open|>response<|sep|>", "<|close|>response<|sep|>", "<|close|>message<|sep|>")
-_PLAMO_HEADER = (
-    "<|plamo:begin_tool_request:plamo|>~<|plamo:begin_tool_name:plamo|>{name}"
-    "<|plamo:end_tool_name:plamo|>~<|plamo:begin_tool_arguments:plamo|>"
-    "<|plamo:constrain|>json<|plamo:msg|>"
-)
-SECTIONS = (
-    Format(
-        "kimi-k3",
-        Think("<|open|>think<|sep|>", "<|close|>think<|sep|>", _K3_STARTS),
-        (
-            Calls(
-                ("<|open|>tools<|sep|>", ""),
-                (
-                    '<|open|>call tool="{name}" index="{index}"<|sep|>',
-                    '<|open|>call tool="{name}"<|sep|>',
-                ),
-                Tagged(
-                    (
-                        '<|open|>argument key="{key}" type="{type}"<|sep|>',
-                        '<|open|>argument key="{key}"<|sep|>',
-                    ),
-                    "<|close|>argument<|sep|>",
-                    "<|close|>call<|sep|>",
-                ),
-                "<|close|>tools<|sep|>",
-            ),
-        ),
-        ends="<|end_of_msg|>",
-        turn='role="assistant"<|sep|>',
-        start="reasoning",
-        signs=(("<|open|>", "<|close|>", "<|sep|>"),),
-        structural_tag="kimi_k3",
-    ),
+    # Others.
     KIMI_K2.variant("kimi-vl", layout=Think("◁think▷", "◁/think▷"), signs=(("◁think▷",),)),
-    Format(
-        "plamo3",
-        Think("<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>"),
-        (
-            Calls(
-                "<|plamo:begin_tool_requests:plamo|>",
-                _PLAMO_HEADER,
-                JSON,
-                "<|plamo:end_tool_requests:plamo|>",
-                closer=("<|plamo:end_tool_arguments:plamo|>", "<|plamo:end_tool_request:plamo|>"),
-            ),
-        ),
-        ends="<|plamo:tag|>",
-        signs=(("<|plamo:begin_",),),
-    ),
-)
-
-_BEAM_PARAMETERS = Tagged(
-    '<rfl:parameter name="{key}">', "</rfl:parameter>", (), padded=True, lax=True
-)
-assert isinstance(HARMONY.layout, Blocks)
-ADDRESSED = (
-    Format(
-        "muse",
-        Blocks(
-            opener="<|start|>assistant",
-            header="~to={words}",
-            kind="<|message|>",
-            closer="<|eom|>",
-            routes=(
-                (r"to=(?:user|commentary)[ <]", "text"),
-                (r"to=(?!(?:self|developer)[ <])(?P<name>[\w.:/@-]+)", "call"),
-                ("", "reasoning"),
-            ),
-        ),
-        (
-            Calls(
-                ("<atem:function_calls>", ""),
-                '<atem:invoke name="{name}">',
-                Tagged('<atem:parameter name="{key}">', "</atem:parameter>", "</atem:invoke>"),
-                "</atem:function_calls>",
-            ),
-        ),
-        ends=("<|eot|>", "<|end_of_text|>"),
-        signs=(("<atem:invoke",),),
-    ),
     HARMONY.variant(
         "beam",
         layout=replace(HARMONY.layout, json_calls=False),
         calls=(Calls((), "{peek}<rfl:", _BEAM_PARAMETERS, separator=(), addressed=True),),
         signs=(("<|channel|>", "<rfl:parameter"),),
     ),
-    Format(
-        "solar-open",
-        Blocks(
-            opener="<|begin|>assistant",
-            header=(),
-            kind=("<|think|>", "<|content|>", "<|tool_calls|>"),
-            closer=("<|end|>", "{peek}<|tool_calls|>"),
-            routes=(("think", "reasoning"), ("tool_calls", "call")),
-            json_calls=True,
-        ),
-        (
-            Calls(
-                "",
-                "<|tool_call:begin|>{id}<|tool_call:name|>{name}<|tool_call:args|>",
-                JSON,
-                "<|tool_call:end|>",
-            ),
-        ),
-        ends="<|calls|>",
-        signs=(("<|tool_call:begin|>",),),
-    ),
-)
-
-VARIANTS = (
-    *LIKE_QWEN3_CODER,
-    *LIKE_GLM,
-    *LIKE_MINIMAX,
-    *LIKE_DEEPSEEK,
-    *LIKE_HERMES,
-    *JSON_ARRAYS,
-    *LITERALS,
-    *SECTIONS,
-    *ADDRESSED,
 )
