@@ -193,6 +193,8 @@ def violations(protocol: str, sse: bytes) -> list[str]:
 
 
 def _frames(sse: bytes, found: list[str]) -> Iterator[Frame]:
+    if sse.startswith(b"\xef\xbb\xbf"):
+        found.append("S1: a byte-order mark")
     try:
         body = sse.decode("utf-8-sig")
     except UnicodeDecodeError:

@@ -7,7 +7,7 @@ from dialects import DIALECTS, markers
 from msgspec import to_builtins
 from tokenizers import AddedToken
 
-from streamkit import Finish, MalformedCallError, Message, Turn
+from streamkit import Finish, Lookahead, MalformedCallError, Message, Turn
 from streamkit.stages import decode, detect_tools, encode_sse, serialize, split_reasoning
 from streamkit.testing import check_well_formed, joined
 
@@ -105,6 +105,16 @@ def tokenizer_for(name, special=True):
 def reader(turn, tokenizer=None):
     stages = split_reasoning(turn) | detect_tools(turn)
     return decode(tokenizer) | stages if tokenizer else stages
+
+
+async def redact(chunks):
+    """A user's stage that holds text back."""
+    look = Lookahead("secret")
+    async for chunk in chunks:
+        for piece in look.feed(chunk):
+            yield piece if isinstance(piece, str) else "***"
+    for piece in look.flush():
+        yield piece
 
 
 def summary(message):

@@ -155,6 +155,8 @@ def process(command, log, **environment):
                 if httpx2.get(f"{server.url}/health").status_code == 200:
                     break
             time.sleep(0.1)
+        else:
+            raise TimeoutError(Path(log).read_text())
         yield server
     finally:
         server.terminate()

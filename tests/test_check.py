@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from breaches import BREACHES
 from click.testing import CliRunner
 from judge import accumulate, violations
 from serving import TOOLS, call
@@ -37,6 +38,13 @@ def test_check_tells_valid_streams_from_broken_ones(name):
     assert verdict.endswith("valid") == case["valid"]
 
 
+@pytest.mark.parametrize("name", sorted(BREACHES.keys() - {"anthropic: byte-order mark"}))
+def test_check_can_name_every_rule(name):
+    case = BREACHES[name]
+    result = run("check", "--protocol", case["protocol"].upper(), input=case["sse"])
+    assert f": {case['rule']} " in result.stdout
+
+
 @pytest.mark.parametrize("form", SAVED)
 def test_check_names_the_line_and_the_rule(form):
     lines = SAVED[form].splitlines()
@@ -60,7 +68,9 @@ def test_sanitize_recovers_markup(tmp_path):
     request.write_text(json.dumps({"tools": TOOLS["openai-chat"]}))
     sse = written("openai-chat", Text(call(city="Oslo")))
     result = run("sanitize", "--format", "hermes", "--tools", str(request), input=sse)
-    assert accumulate("openai-chat", result.stdout_bytes)["end"] == "tool"
+    got = accumulate("openai-chat", result.stdout_bytes)
+    assert got["calls"] == [{"name": "get_weather", "arguments": {"city": "Oslo"}}]
+    assert (got["text"], got["end"], result.stderr) == ("", "tool", "")
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 
 import pytest
 import toy_model
+from replies import reader, redact
 
 from streamkit import (
     Arguments,
@@ -15,7 +16,6 @@ from streamkit import (
     Decoding,
     Event,
     Finish,
-    Lookahead,
     MalformedCallError,
     Reasoning,
     ReasoningEnd,
@@ -23,11 +23,10 @@ from streamkit import (
     Turn,
     UsageError,
 )
-from streamkit.stages import decode, detect_tools, serialize, split_reasoning
+from streamkit.stages import decode, serialize
 from streamkit.testing import check_chunking, check_well_formed, joined
 
-TURN = Turn("hermes", tools=[{"name": "f", "input_schema": {}}])
-EVENTS = split_reasoning(TURN) | detect_tools(TURN)
+EVENTS = reader(Turn("hermes", tools=[{"name": "f", "input_schema": {}}]))
 OUTPUT = '<think>Hm.</think>Sure.<tool_call>{"name": "f", "arguments": {"a": "é"}}</tool_call>'
 END, OPEN, CLOSE = ReasoningEnd(), BlockStart("text"), BlockEnd("text")
 THOUGHT = [BlockStart("reasoning"), Reasoning("Hm."), BlockEnd("reasoning")]
@@ -38,15 +37,6 @@ EXPECTED = [*THOUGHT, END, OPEN, Text("Sure."), CLOSE, *CALL, Finish()]
 async def naive_redact(events: AsyncIterator[Event]) -> AsyncIterator[Event]:
     async for event in events:
         yield Text(event.text.replace("secret", "***")) if isinstance(event, Text) else event
-
-
-async def redact(chunks):
-    look = Lookahead("secret")
-    async for chunk in chunks:
-        for piece in look.feed(chunk):
-            yield piece if isinstance(piece, str) else "***"
-    for piece in look.flush():
-        yield piece
 
 
 def test_the_joined_output_is_returned():
@@ -63,7 +53,7 @@ def test_ids_are_cut_too():
 def test_a_list_of_items_keeps_its_control_tokens_whole():
     source = [Decoding(frozenset(["<|x|>"])), "a", "b", Control("<|x|>"), "c"]
     output = check_chunking(EVENTS, source, Finish("length"))
-    assert output[3:6] == [Text("ab"), "<|x|>", Text("c")]
+    assert output[3:6] == [Text("ab"), "<|x|>", Text("c")] and type(output[4]) is Control
     assert output[-1] == Finish("length")
 
 

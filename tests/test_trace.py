@@ -11,17 +11,11 @@ from aiostream import pipe
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from replies import reader, redact
 
-from streamkit import Finish, Lookahead, MalformedCallError, StreamError, Text, Turn, UsageError
+from streamkit import Finish, MalformedCallError, StreamError, Text, Turn, UsageError
 from streamkit.cli import main
-from streamkit.stages import (
-    decode,
-    detect_tools,
-    keep_alive,
-    serialize,
-    split_reasoning,
-    stop_at,
-)
+from streamkit.stages import decode, keep_alive, serialize, stop_at
 from streamkit.trace import Decision, Trace, chunks_of, log
 
 TOOLS = [{"name": "get_weather", "input_schema": {"properties": {"days": {"type": "integer"}}}}]
@@ -30,8 +24,7 @@ OUTPUT = f"<think>\nRain?\n</think>\n\nIf 1 <2, yes.\n{CALL}"
 
 
 def events(format="hermes", **options):
-    turn = Turn(format, tools=TOOLS, **options)
-    return split_reasoning(turn) | detect_tools(turn)
+    return reader(Turn(format, tools=TOOLS, **options))
 
 
 FRAMES = events() | serialize("anthropic", model="m", id="msg_1")
@@ -47,13 +40,6 @@ def decisions(trace, place):
 
 def emitted(trace, place):
     return [item for moment in trace.moments for item in moment.stages[place].emitted]
-
-
-async def redact(chunks):
-    look = Lookahead("secret")
-    async for chunk in chunks:
-        for piece in look.feed(chunk):
-            yield piece if isinstance(piece, str) else "***"
 
 
 async def sentences(chunks):
@@ -126,14 +112,14 @@ def test_a_users_own_buffer_is_inferred():
 def test_tracing_changes_no_output(chunks):
     pipeline = events() | stop_at("STOP") | unchanged
     trace = Trace(pipeline)
-    outcomes = []
-    for one in (pipeline, trace.pipeline):
-        outcomes.append(output := [])
+    outputs, errors = ([], []), [None, None]
+    for at, one in enumerate((pipeline, trace.pipeline)):
         try:
-            output.extend(one.run(chunks))
+            outputs[at].extend(one.run(chunks))
         except MalformedCallError as error:
-            assert one is pipeline or trace.error is error
-    assert outcomes[0] == outcomes[1] == emitted(trace, 3)
+            errors[at] = error
+    assert outputs[0] == outputs[1] == emitted(trace, 3)
+    assert repr(errors[0]) == repr(errors[1]) and trace.error is errors[1]
 
 
 async def test_a_stream_is_traced_with_tasks_and_aiostream_operators():
