@@ -1,8 +1,12 @@
 """Frames to bytes."""
 
-from streamkit.machine import Machine, misfit
+from collections.abc import Callable
+from typing import Any
+
+from streamkit.machine import Machine, Sink, misfit
 from streamkit.pipeline import Pipeline, machine_stage
 from streamkit.protocols.frames import Frame
+from streamkit.protocols.molds import Mold
 
 
 class _Encoder(Machine[Frame, bytes]):
@@ -12,6 +16,9 @@ class _Encoder(Machine[Frame, bytes]):
         except AttributeError:
             raise misfit("encode_sse", frame, "Put serialize or parse_sse before it.") from None
         self.emit(wire)
+
+    def inlet(self, kind: Callable[[str], Any]) -> Sink:
+        return kind.pouring(self.emit) if isinstance(kind, Mold) else super().inlet(kind)
 
 
 def encode_sse() -> Pipeline[Frame, bytes]:

@@ -9,6 +9,7 @@ from streamkit.protocols.chat.repair import ChatRepairer
 from streamkit.protocols.frames import Frame
 from streamkit.protocols.repair import BreachError, Repair, Repairer
 from streamkit.protocols.responses.repair import ResponsesRepairer
+from streamkit.protocols.trail import Follower
 
 _REPAIRERS: dict[str, type[Repairer]] = {
     "anthropic": AnthropicRepairer,
@@ -30,6 +31,9 @@ def sanitize(
     failure of the source, end the stream with the protocol's error. Each `Repair` goes to
     `on_repair` and to the log; with `strict`, the first raises `BreachError` instead.
     """
-    repairer = _REPAIRERS[protocol_name(protocol)]
-    report = _refuse if strict else on_repair
-    return machine_stage("sanitize", Frame, Frame, lambda emit: repairer(emit, report))
+    name, report = protocol_name(protocol), _refuse if strict else on_repair
+
+    def start(emit: Callable[[Frame], None]) -> Follower:
+        return Follower(emit, name, lambda: _REPAIRERS[name](emit, report))
+
+    return machine_stage("sanitize", Frame, Frame, start)

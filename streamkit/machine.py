@@ -35,9 +35,10 @@ class Machine(Generic[In, Out]):
         return False
 
     def inlet(self, kind: Callable[[str], Any]) -> Sink:
-        """A function that does what `feed(kind(text))` does.
+        """A function that does what `feed(kind(text))` does, until the open block or call ends.
 
-        Most items are pieces of text, so a machine may override this to skip their wrapping.
+        Most items are pieces of text, so a machine may override this to skip their wrapping, or
+        itself. The text is never empty.
         """
         feed = self.feed
         return lambda text: feed(kind(text))

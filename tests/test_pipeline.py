@@ -7,13 +7,15 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 import toy_model
-from judge import accumulate
+from judge import accumulate, violations
 from replies import TOOLS, reader, sse, summary
 
 from streamkit import (
+    BlockEnd,
     Event,
     Finish,
     MalformedCallError,
+    Reasoning,
     StageMismatchError,
     Text,
     Turn,
@@ -253,3 +255,11 @@ def test_an_earlier_stage_cannot_swallow_a_later_ones_error():
     pipeline = parse_sse() | sanitize("anthropic") | deserialize("anthropic")
     with pytest.raises(MalformedCallError):
         list((pipeline | detect_tools(Turn("hermes", tools=TOOLS))).run([upstream]))
+
+
+@pytest.mark.parametrize("between", [Reasoning("Hm"), BlockEnd("reasoning")])
+def test_an_event_between_two_pieces_of_text_ends_their_block(between):
+    stages = detect_tools(Turn("hermes")) | serialize("anthropic", model="m") | encode_sse()
+    output = b"".join(stages.run([Text("a"), Text("b"), between, Text("c"), Text("d")]))
+    assert violations("anthropic", output) == []
+    assert accumulate("anthropic", output)["text"] == "abcd"

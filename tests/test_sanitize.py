@@ -239,3 +239,21 @@ def test_memory_is_flat_in_the_length_of_text_and_arguments(protocol, foreign):
     finally:
         tracemalloc.stop()
     assert used < 20_000
+
+
+def test_a_writer_of_another_protocol_is_not_trusted():
+    pipeline = serialize("anthropic", model="m") | sanitize("openai-chat") | encode_sse()
+    assert violations("openai-chat", b"".join(pipeline.run([Text("Hi")]))) == []
+
+
+@every_protocol
+@pytest.mark.parametrize("before", [1, 63, 64, 700])
+def test_a_late_fault_in_arguments_is_reported_at_its_own_frame(protocol, before):
+    pieces = ['{"a": "', *["some words "] * before, "\u00a0", "\n", '"}']
+    events = [*[Text("Hi")] * 5, CallStart("f"), *map(Arguments, pieces), CallEnd()]
+    writer, direct, from_bytes = serialize(protocol, model="m", id="r"), [], []
+    pipeline = writer | sanitize(protocol, on_repair=direct.append) | encode_sse()
+    output = b"".join(pipeline.run(events))
+    repaired(protocol, b"".join((writer | encode_sse()).run(events)), on_repair=from_bytes.append)
+    assert violations(protocol, output) == []
+    assert direct and direct == from_bytes

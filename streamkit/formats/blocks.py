@@ -133,4 +133,4 @@ class BlockSplitter(Splitter):
             plain = ("\\" * self._escaped + text).replace("\\\\", "").replace('\\"', "")
             self._in_string ^= plain.count('"') % 2 == 1
             self._escaped = plain.endswith("\\")
-        self.write_text(text)
+        self.write(text)

@@ -18,6 +18,7 @@ from streamkit.events import (
     Diagnostic,
     Event,
     Finish,
+    Reasoning,
     Text,
 )
 from streamkit.formats.definition import Calls, Syntax
@@ -43,10 +44,10 @@ class Detector(ProseReader):
     """The machine of `detect_tools`. Its grammar reads one text block."""
 
     _calls: Calls  # how the call being read is written
+    argue: Sink  # takes the open call's arguments
 
     def __init__(self, emit: Callable[[Event], None], turn: Turn) -> None:
         super().__init__(emit, turn)
-        self.argue = self.outlet(Arguments)
         self.name = ""  # of the call being read
         self.in_call = self._has_spoken = self._after_call = False
         self._calls_ended = 0
@@ -68,8 +69,10 @@ class Detector(ProseReader):
         else:
             if kind is Decoding:
                 self.controls = event.controls
-            elif kind is Finish or kind is BlockStart or kind is CallStart:
+            elif kind is Finish or kind is BlockStart or kind is CallStart or kind is CallEnd:
                 self._end_text(cut=kind is Finish and event.reason != "stop")
+            elif kind is Reasoning or kind is BlockEnd:  # these end the writer's text block
+                self.write = self.write_first
             elif kind not in _EVENTS:
                 raise misfit("detect_tools", event, "Put split_reasoning(turn) before it.")
             self.emit(event)
@@ -236,6 +239,7 @@ class Detector(ProseReader):
         if name not in self.turn.tools:
             self.emit(Diagnostic("unknown_tool", f"The tool {name!r:.128} is not declared."))
         self.emit(CallStart(name, call_id))
+        self.argue = self.outlet(Arguments)
 
     def argue_string(self, text: str) -> None:
         self.argue(quote(text)[1:-1])  # `escape`, less a call on every token

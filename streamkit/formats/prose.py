@@ -10,6 +10,7 @@ from streamkit.events import BlockEnd, BlockKind, BlockStart, Control, Event, Re
 from streamkit.formats.openers import Opener
 from streamkit.formats.reader import Found, Reader, Reading
 from streamkit.formats.templates import TOKEN, Watch
+from streamkit.machine import Sink
 
 if TYPE_CHECKING:
     from streamkit.turn import Turn
@@ -27,7 +28,7 @@ class ProseReader(Reader):
         self.turn = turn
         self.format = turn.format
         self.kind: BlockKind = "text"
-        self.write = self.write_text = self.outlet(Text)
+        self.write: Sink = self.write_first
         self.is_open = self.fenced = False
         self.last = "\n"  # the prose's latest characters
 
@@ -41,7 +42,6 @@ class ProseReader(Reader):
     def begin_prose(self, kind: BlockKind, prefill: str = "") -> None:
         """What `say` writes from here on. The block opens with its first character."""
         self.kind = kind
-        self.write = self.write_text if kind == "text" else self.outlet(Reasoning)
         self.fenced, self.last = False, "\n"
         if prefill:
             self._follow(prefill)
@@ -52,12 +52,18 @@ class ProseReader(Reader):
 
     def end_prose(self, cut: bool = False) -> None:
         if self.is_open:
-            self.is_open = False
+            self.is_open, self.write = False, self.write_first
             self.emit(BlockEnd(self.kind, cut))
 
-    def say(self, text: str) -> None:
+    def write_first(self, text: str) -> None:
+        """The first piece opens the block all the way down, so the rest have a shorter way."""
         if not self.is_open:
             self.open_block()
+        kind = Text if self.kind == "text" else Reasoning
+        self.emit(kind(text))
+        self.write = self.outlet(kind)
+
+    def say(self, text: str) -> None:
         if "`" in text:
             self._follow(text)
         else:

@@ -90,10 +90,8 @@ class Splitter(ProseReader):
 
     def pass_text(self, text: str) -> None:
         """Like `say`, for text whose markup is left to `detect_tools`."""
-        if not self.is_open:
-            self.open_block()
-        self.sink = self.write_text  # now that the block is open
-        self.write_text(text)
+        self.write(text)
+        self.sink = self.write  # now that the block is open
 
     def pass_token(self, token: str) -> None:
         if not self.is_open:

@@ -6,11 +6,8 @@ from streamkit.protocols.chat.writer import ChatWriter
 from streamkit.protocols.responses.writer import ResponsesWriter
 from streamkit.protocols.writer import Writer
 
-WRITERS: dict[str, type[Writer]] = {
-    "anthropic": AnthropicWriter,
-    "openai-chat": ChatWriter,
-    "openai-responses": ResponsesWriter,
-}
+_WRITERS = AnthropicWriter, ChatWriter, ResponsesWriter
+WRITERS: dict[str, type[Writer]] = {writer.protocol: writer for writer in _WRITERS}
 
 
 def protocol_name(name: str) -> str:

@@ -49,31 +49,39 @@ class CallArguments:
         """Whether the object has yet to begin."""
         return not (self._size or self._unread or self._quotes)
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the object has begun, and has neither ended nor gone wrong."""
+        return not self._careful and bool(self._size or self._unread)
+
     def takes(self, text: str) -> bool:
         """Accept `text` if it plainly needs no mending. If not, `mend` must see it."""
-        if self._careful or not text.isprintable():
+        if self._careful:
             return False
         if not (self._unread or self._size):
             if text[:1] != "{" or text == "{}":
                 return False
         elif "{" in text and self._restarts(text):
             return False
-        if "}" not in text:
-            self._unread = unread = self._unread + text
-            if len(unread) > KEPT:
-                self._scan()
-            return True
-        if "}" in text[:-1]:  # something may follow the object's end
-            trial = self._trial(text)
-            if trial.error or trial.rest:
+        if "}" in text[:-1] or not text.isprintable():  # it may pass the end, or need escaping
+            trial = self._scan().copy()
+            if trial.held + text != trial.feed(text) + trial.held or trial.error:
                 return False
             self._scanner = trial
             self._note(text, trial)
-            return True
-        self._unread += text
-        if self._size or not self._is_small_object():
-            self._scan()
+        elif text[-1:] != "}":
+            self.extend(text)
+        else:
+            self._unread += text
+            if self._size or not self._is_small_object():
+                self._scan()
         return True
+
+    def extend(self, text: str) -> None:
+        """Accept printable text, with no closing brace, inside the open object."""
+        self._unread += text
+        if len(self._unread) > KEPT:
+            self._scan()
 
     def doubts(self, text: str) -> bool:
         """Whether only what follows `text` can tell how to read it."""
@@ -126,15 +134,10 @@ class CallArguments:
             (self._head + self._unread)[:KEPT]
         )
 
-    def _trial(self, text: str) -> JsonScanner:
-        """The scanner as it would be after `text`."""
-        trial = self._scan().copy()
-        trial.feed(text)
-        return trial
-
     def _is_restart(self, text: str, following: str | None) -> bool:
         """Tell a server that sends everything so far from an object nested in its own key."""
-        trial = self._trial(text)
+        trial = self._scan().copy()
+        trial.feed(text)
         if trial.error or following is None:
             return bool(trial.error)
         if following:

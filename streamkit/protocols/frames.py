@@ -11,6 +11,13 @@ Json: TypeAlias = dict[str, Any]
 to_json = Encoder().encode
 
 
+def sse(payload: object, event: str | None = None) -> bytes:
+    """The bytes of the frame whose data is `payload`."""
+    if event:
+        return b"event: %b\ndata: %b\n\n" % (event.encode(), to_json(payload))
+    return b"data: %b\n\n" % to_json(payload)
+
+
 class Frame(Struct, frozen=True, gc=False):
     """One server-sent event, as its exact bytes, blank line included."""
 
@@ -19,8 +26,7 @@ class Frame(Struct, frozen=True, gc=False):
     @classmethod
     def of(cls, payload: Json, event: str | None = None) -> Self:
         """The frame whose data is `payload`."""
-        name = f"event: {event}\n".encode() if event else b""
-        return cls(b"%sdata: %s\n\n" % (name, to_json(payload)))
+        return cls(sse(payload, event))
 
     @property
     def event(self) -> str | None:
@@ -51,15 +57,21 @@ def fields(wire: bytes) -> list[tuple[str, str]]:
 
 
 class DeltaFrame(Frame, frozen=True):
-    """A frame that a writer cast from a prepared `mold`.
-
-    Frames with the same mold (by identity) differ only in `text` and, for Responses, `sequence`,
-    so a later stage that has read one need not parse the others.
-    """
+    """A delta as its writer made it: the `number`th cast of `mold`, counted from 1."""
 
     mold: Any
     text: str
-    sequence: int = 0
+    number: int
+
+
+class FirstFrame(Frame, frozen=True):
+    """A writer's first frame, with the trail of all that it sends.
+
+    The trail grows as it writes: a frame's bytes, a mold for a block's deltas, and None at the end.
+    """
+
+    protocol: str
+    trail: list[Any]
 
 
 class Body(Struct, frozen=True):

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from streamkit.protocols.anthropic.writer import frame as anthropic_frame
-from streamkit.protocols.frames import DeltaFrame, Frame, Json, to_json
+from streamkit.protocols.anthropic.writer import event as anthropic_event
+from streamkit.protocols.frames import DeltaFrame, Frame, Json
 from streamkit.protocols.payloads import write_frame
 from streamkit.protocols.repair import first_payload
 from streamkit.protocols.responses.repair import ENDS
@@ -32,7 +32,7 @@ class Heartbeat(Watch[Frame]):
 
 
 class _AnthropicHeartbeat(Heartbeat):
-    pulse = anthropic_frame("ping")
+    pulse = Frame(anthropic_event("ping"))
 
 
 class _ResponsesHeartbeat(Heartbeat):
@@ -47,9 +47,7 @@ class _ResponsesHeartbeat(Heartbeat):
         if type(frame) is DeltaFrame:
             self._latest = frame
             if self._added:
-                number = frame.sequence + self._added
-                wire = frame.mold % (to_json(frame.text), number)
-                frame = DeltaFrame(wire, frame.mold, frame.text, number)
+                frame = Frame(frame.mold.sample(frame.text, frame.number + self._added))
         elif frame.wire.startswith(b"event: response.") or frame.json():
             self._first, self._latest = self._first or frame, frame
             if self._added:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from streamkit.errors import StreamError, UsageError
 from streamkit.machine import Done, Machine, misfit
 from streamkit.protocols.arguments import CallArguments
-from streamkit.protocols.frames import DeltaFrame, Frame, Json
+from streamkit.protocols.frames import Frame, Json
 from streamkit.protocols.payloads import (
     END_MARKER,
     TextPattern,
@@ -21,7 +21,6 @@ from streamkit.protocols.payloads import (
     salvage,
     write_frame,
 )
-from streamkit.protocols.trail import FirstFrame, Follower, Run
 from streamkit.protocols.writer import Options, Writer, client_error, log
 
 MAX_HELD = 16 * 2**20
@@ -93,11 +92,9 @@ class Repairer(Machine[Frame, Frame]):
         self.current = _NOTHING
         self.position = 0
         self.over = False  # the stream's last event has been sent
-        self.mold: Any = None  # frames of this mold are legal, if `arguments` takes their text
-        self.arguments: CallArguments | None = None
+        self.arguments: CallArguments | None = None  # which the latest legal delta continued
         self._waiting: list[Message] | None = None
         self._pattern: TextPattern | None = None
-        self._follower: Follower | None = None
         self._held = 0
         self._on_repair = on_repair
         self._logged: tuple[str, ...] = ()
@@ -124,50 +121,22 @@ class Repairer(Machine[Frame, Frame]):
         """End the stream with `error`."""
         raise NotImplementedError
 
-    def follow(self, run: Run) -> None:
-        """Let the rest of a run of deltas pass."""
-        self.mold, self.arguments = run.first.mold, run.arguments
-
-    def resume(self, run: Run) -> None:
-        """Go on as if all of `run` had been read, and not only its first delta."""
-        if self.arguments and run.arguments:
-            self.arguments.become(run.arguments)
-
-    def restart(self) -> None:
-        """Forget the deltas that passed while a writer's trail was followed."""
-        self.mold = self.arguments = None
+    def stand_for(self, count: int, texts: list[str], arguments: CallArguments | None) -> None:
+        """Go on as if the last frame had been `count` legal deltas, of these texts or arguments."""
+        self.position += count - 1
+        if self.arguments and arguments:
+            self.arguments.become(arguments)
 
     # The machine.
 
-    def feed(self, frame: Any) -> None:
-        self.position += 1
-        if (
-            type(frame) is DeltaFrame
-            and frame.mold is self.mold
-            and (self.arguments is None or self.arguments.takes(frame.text))
-        ):
-            self.emit(frame)
-        else:
-            self.read(frame)
-
-    def read(self, frame: Frame) -> None:
-        """Check a frame about which nothing is known."""
+    def feed(self, frame: Frame) -> None:
         if not isinstance(frame, Frame):
             raise misfit("sanitize", frame, "Put serialize or parse_sse before it.")
-        if type(frame) is FirstFrame and self.position == 1:
-            self._follower = Follower(frame)
-        if follower := self._follower:
-            if follower.accepts(frame):
-                self.mold = None
-                if follower.run:
-                    self.follow(follower.run)
-                self.emit(frame)
-                return
-            self._catch_up()
+        self.position += 1
         if self._pattern and self._pattern.fits(frame.wire):
             self.emit(frame)
             return
-        self.mold = self._pattern = None
+        self._pattern = None
         try:
             if not (plain := read_plain(frame.wire)):
                 self._read_slowly(frame)
@@ -183,9 +152,6 @@ class Repairer(Machine[Frame, Frame]):
             raise Done from None
 
     def finish(self) -> None:
-        if self._follower and self._follower.accepts(None):
-            return
-        self._catch_up()
         if self.over:
             return
         try:
@@ -197,7 +163,6 @@ class Repairer(Machine[Frame, Frame]):
             self._give_up(error)
 
     def fail(self, error: Exception) -> bool:
-        self._catch_up()
         self._end_with(client_error(error))
         return True
 
@@ -294,10 +259,8 @@ class Repairer(Machine[Frame, Frame]):
         self, holder: Json, key: str, arguments: CallArguments, following: str | None
     ) -> None:
         """Make the fragment under `key` a legal continuation of `arguments`."""
-        text = as_text(holder[key])
-        if not (type(self.current.frame) is DeltaFrame and arguments.takes(text)):
-            mended = arguments.mend(text, following)
-            self.put(holder, key, mended, arguments.rule, "made the fragments join into one object")
+        mended = arguments.mend(as_text(holder[key]), following)
+        self.put(holder, key, mended, arguments.rule, "made the fragments join into one object")
 
     def send(self, message: Message) -> None:
         """Pass a message on, as its original bytes if it is unchanged."""
@@ -308,26 +271,9 @@ class Repairer(Machine[Frame, Frame]):
 
         It continues `arguments`, or else has a `text` that the rules do not look into.
         """
-        if message.frame and message.position == self.position:
-            if type(message.frame) is DeltaFrame:
-                self.mold, self.arguments = message.frame.mold, arguments
-            elif text:
-                self._pattern = TextPattern.around(text, message.frame.wire)
-
-    def _catch_up(self) -> None:
-        """The frames have left their trail: learn from those that passed, sending nothing."""
-        follower, self._follower = self._follower, None
-        if follower:
-            emit, self.emit = self.emit, lambda frame: None
-            self.restart()
-            try:
-                for passed in follower.passed:
-                    self.read(passed.first if isinstance(passed, Run) else Frame(passed.wire))
-                    if isinstance(passed, Run) and self.mold is passed.first.mold:
-                        self.resume(passed)
-                self.flush()
-            finally:
-                self.emit = emit
+        self.arguments = arguments
+        if text and message.frame and message.position == self.position:
+            self._pattern = TextPattern.around(text, message.frame.wire)
 
     def _read_slowly(self, frame: Frame) -> None:
         intact: Frame | None = frame
@@ -374,7 +320,7 @@ class Repairer(Machine[Frame, Frame]):
     def _end_with(self, error: StreamError) -> None:
         with suppress(Unmendable):  # the first cause is the one to tell
             self.flush()
-        self.mold = self._waiting = None
+        self._pattern = self._waiting = None
         if not self.over:
             self.over = True
             self.write_error(error)

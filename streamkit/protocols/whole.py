@@ -4,23 +4,23 @@ from collections.abc import Callable
 from typing import Any
 
 from streamkit.events import Finish, Usage
+from streamkit.machine import Sink
 from streamkit.protocols.frames import Body, to_json
-from streamkit.protocols.writer import Options, Writer, client_error
+from streamkit.protocols.writer import Block, Options, Writer, client_error
 
 
 def whole_writer(writer: type[Writer]) -> Callable[[Callable[[Body], None], Options], Any]:
     """The same writer, keeping its blocks and emitting nothing but the final `Body`."""
 
     class Whole(writer):  # type: ignore[valid-type, misc]
-        keeps_blocks = True
         ended: bool
 
         def __init__(self, emit: Callable[[Body], None], options: Options) -> None:
             super().__init__(lambda frame: None, options)
             self.respond = emit
 
-        def write_delta(self, text: str) -> None:
-            self.block.pieces.append(text)
+        def deltas(self, block: Block) -> Sink:
+            return block.pieces.append
 
         def end(self, finish: Finish, usage: Usage) -> None:
             self.respond(Body(200, to_json(self.body(finish, usage))))

@@ -26,18 +26,18 @@ from streamkit.events import (
     Usage,
 )
 from streamkit.machine import Machine, Sink, misfit
-from streamkit.protocols.frames import Body, DeltaFrame, Frame, Json, Refusal, to_json
-from streamkit.protocols.trail import Deltas, Trail
+from streamkit.protocols.frames import Body, FirstFrame, Frame, Json, Refusal, to_json
+from streamkit.protocols.molds import Mold
 
 log = logging.getLogger("streamkit")
 
 Kind: TypeAlias = Literal["reasoning", "text", "call"]
 Delta: TypeAlias = Reasoning | Text | Arguments
 
-SLOT = "\0"
-"""Stands for the text in the frame that a writer prepares for a block's deltas."""
-_ENCODED_SLOT = to_json(SLOT)
 _DELTA_TYPES: dict[Kind, type[Delta]] = {"reasoning": Reasoning, "text": Text, "call": Arguments}
+_NO_MOLD = Mold(b"", False, [])
+_NO_START = Start()
+_NO_DECODING = Decoding(frozenset())
 
 
 def new_id(prefix: str) -> str:
@@ -77,17 +77,17 @@ class Options(Struct, frozen=True):
 
 
 class Block(Struct):
-    """A block as written so far. `pieces` is filled only if the writer keeps blocks."""
+    """A block as written so far. `pieces` is filled only if later frames or a body repeat it."""
 
     kind: Kind
     name: str = ""
     call_id: str = ""
     id: str = ""
     cut: bool = False
-    empty: bool = True
     pieces: list[str] = []
     namespace: str = ""
     custom: bool = False
+    wrapped: list[str] = []  # a custom call's arguments, since only the whole JSON can be unwrapped
 
     @property
     def text(self) -> str:
@@ -101,25 +101,23 @@ class Writer(Machine[Event, Frame]):
     user's stage may drop or add text without minding block boundaries.
     """
 
+    protocol: str
     id_prefix: str
     call_prefix: str
-    keeps_blocks = False
 
     def __init__(self, emit: Callable[[Frame], None], options: Options) -> None:
-        self._trail = Trail(emit)
-        self.emit = self._trail.send if options.model else emit  # no model is a breach
-        self.emit_delta = emit
+        self.emit = emit
         self.options = options
         self.id = options.id or new_id(self.id_prefix)
-        self.start = Start()
+        self.start = _NO_START
         self.block: Block | None = None
         self.blocks: list[Block] = []
-        self.index = -1
         self.call_ids: set[str] = set()
         self.begun = self.ended = False
-        self.mold: Any = None
-        self.flowing: Any = None  # the delta type that needs no more than the mold
-        self._decoding = Decoding(frozenset())
+        self.mold = _NO_MOLD
+        self._trail: list[bytes | Mold | None] = []
+        self._flowing: Any = None  # the type of the open block's deltas
+        self._decoding = _NO_DECODING
         self._reasoning_began_at = self._reasoning_tokens = 0
         self._deferred: list[Event] = []
 
@@ -129,11 +127,11 @@ class Writer(Machine[Event, Frame]):
         """Write the stream's first frames."""
         raise NotImplementedError
 
-    def open(self, block: Block) -> Frame:
-        """Write a block's opening, and return its delta frame with SLOT for the text."""
+    def open(self, block: Block, index: int) -> Mold:
+        """Write a block's opening, and return the mold of its deltas."""
         raise NotImplementedError
 
-    def close(self, block: Block) -> None:
+    def close(self, block: Block, index: int) -> None:
         """Write a block's closing."""
 
     def end(self, finish: Finish, usage: Usage) -> None:
@@ -161,21 +159,14 @@ class Writer(Machine[Event, Frame]):
         return Body(error.status, to_json(cls.error_body(error)))
 
     def feed(self, event: Any) -> None:
-        if type(event) is self.flowing and event.text:
-            self.write_delta(event.text)
+        if type(event) is self._flowing:
+            if event.text:
+                self._write(event.text)
         elif not self.ended:
             self._handle(event)
 
     def inlet(self, kind: Callable[[str], Any]) -> Sink:
-        write_delta = self.write_delta
-
-        def write(text: str) -> None:
-            if self.flowing is kind and text:
-                write_delta(text)
-            else:
-                self.feed(kind(text))
-
-        return write
+        return self._write if kind is self._flowing else super().inlet(kind)
 
     def finish(self) -> None:
         self.feed(Finish())
@@ -184,11 +175,11 @@ class Writer(Machine[Event, Frame]):
         shown = client_error(error)
         if self.ended:
             return True
-        self.ended, self.flowing = True, None
+        self.ended, self._flowing = True, None
         if self.begun:
             self.write_error(shown)
             return True
-        emit, frames = self.emit_delta, list[Frame]()
+        emit, frames = self.emit, list[Frame]()
         self.emit = frames.append
         self.write_error(shown)
         first = Refusal(frames[0].wire)
@@ -197,13 +188,18 @@ class Writer(Machine[Event, Frame]):
             emit(frame)
         return True
 
-    def write_delta(self, text: str) -> None:
-        emit, mold = self.emit_delta, self.mold
-        emit(DeltaFrame(to_json(text).join(mold), mold, text))
+    def send(self, wire: bytes) -> None:
+        """Write a frame that is no delta."""
+        trail = self._trail
+        trail.append(wire)
+        if len(trail) > 1 or not self.options.model:  # no model is a breach, so no trail helps
+            self.emit(Frame(wire))
+        else:
+            self.emit(FirstFrame(wire, self.protocol, trail))
 
-    def cast(self, frame: Frame) -> Any:
-        """Prepare the mold for a block's deltas."""
-        return frame.wire.split(_ENCODED_SLOT)
+    def deltas(self, block: Block) -> Sink:
+        """Where the open block's text goes."""
+        return self.outlet(self.mold)
 
     def _handle(self, event: Any) -> None:
         kind, block = type(event), self.block
@@ -211,15 +207,15 @@ class Writer(Machine[Event, Frame]):
         if kind is Text or kind is Reasoning:
             if call:
                 self._deferred.append(event)
-            else:
-                self._delta("text" if kind is Text else "reasoning", event.text)
+            elif event.text:
+                self._close()
+                self._open(Block("text" if kind is Text else "reasoning"))
+                self._write(event.text)
         elif kind is BlockStart or kind is BlockEnd:
             if block and not call:
                 self._close()
             if event.kind == "reasoning":
                 self._count_reasoning(event)
-        elif kind is Arguments and call:
-            self._delta("call", event.text)
         elif kind is CallStart:
             self._start_call(event)
         elif kind is CallEnd and call:
@@ -256,24 +252,11 @@ class Writer(Machine[Event, Frame]):
     def _open(self, block: Block) -> None:
         self._begin()
         self.block = block
-        self.index += 1
-        if self.keeps_blocks:
-            self.blocks.append(block)
-        self.mold = self.cast(self.open(block))
-        is_json = block.kind == "call" and not block.custom
-        pieces = block.pieces if self.keeps_blocks else None
-        self._trail.entries.append(Deltas(self.mold, is_json, pieces))
-
-    def _delta(self, kind: Kind, text: str) -> None:
-        if not text:
-            return
-        if self.block is None or self.block.kind != kind:
-            self._close()
-            self._open(Block(kind))
-        assert self.block is not None
-        self.block.empty = False
-        self.flowing = _DELTA_TYPES[kind]
-        self.write_delta(text)
+        self.blocks.append(block)
+        self.mold = self.open(block, len(self.blocks) - 1)
+        self._trail.append(self.mold)
+        self._write = block.wrapped.append if block.custom else self.deltas(block)
+        self._flowing = _DELTA_TYPES[block.kind]
 
     def _start_call(self, event: CallStart) -> None:
         self._check_no_call_is_open()
@@ -291,13 +274,13 @@ class Writer(Machine[Event, Frame]):
 
     def _close(self) -> None:
         if block := self.block:
-            if block.empty and not block.cut:
-                self.write_delta("{}")
-            self.close(block)
-            self.block = self.flowing = None
+            if not (self.mold.count or block.pieces or block.cut or block.custom):
+                self._write("{}")
+            self.close(block, len(self.blocks) - 1)
+            self.block = self._flowing = None
             deferred, self._deferred = self._deferred, []
             for event in deferred:
-                self._handle(event)
+                self.feed(event)
 
     def _finish(self, finish: Finish) -> None:
         if finish.reason == "stop":
@@ -317,4 +300,4 @@ class Writer(Machine[Event, Frame]):
         )
         self.ended = True
         self.end(finish, usage)
-        self._trail.entries.append(None)
+        self._trail.append(None)

@@ -6,8 +6,9 @@ from msgspec import Raw
 
 from streamkit.errors import StreamError
 from streamkit.events import Finish, Usage
-from streamkit.protocols.frames import Frame, Json
-from streamkit.protocols.writer import SLOT, Block, Writer
+from streamkit.protocols.frames import Json, sse
+from streamkit.protocols.molds import SLOT, Mold
+from streamkit.protocols.writer import Block, Writer
 
 # Clients replay thinking only if it is signed; nothing here verifies the signature.
 SIGNATURE = "c3RyZWFta2l0"
@@ -30,33 +31,35 @@ _DELTAS = {
 }
 
 
-def frame(kind: str, **fields: Any) -> Frame:
-    return Frame.of({"type": kind, **fields}, kind)
+def event(kind: str, **fields: Any) -> bytes:
+    return sse({"type": kind, **fields}, kind)
 
 
 class AnthropicWriter(Writer):
+    protocol = "anthropic"
     id_prefix = "msg_"
     call_prefix = "toolu_"
 
     def begin(self) -> None:
         usage = Usage(self.start.prompt_tokens, 0, self.start.cached_tokens)
         stop = {"stop_reason": None, "stop_sequence": None}
-        self.emit(frame("message_start", message=self._message([], stop, usage)))
+        self.send(event("message_start", message=self._message([], stop, usage)))
 
-    def open(self, block: Block) -> Frame:
+    def open(self, block: Block, index: int) -> Mold:
         content = _content(block, "", {})
-        self.emit(frame("content_block_start", index=self.index, content_block=content))
-        return frame("content_block_delta", index=self.index, delta=_DELTAS[block.kind])
+        self.send(event("content_block_start", index=index, content_block=content))
+        model = event("content_block_delta", index=index, delta=_DELTAS[block.kind])
+        return Mold(model, block.kind == "call", block.pieces)
 
-    def close(self, block: Block) -> None:
+    def close(self, block: Block, index: int) -> None:
         if block.kind == "reasoning":
             signed = {"type": "signature_delta", "signature": SIGNATURE}
-            self.emit(frame("content_block_delta", index=self.index, delta=signed))
-        self.emit(frame("content_block_stop", index=self.index))
+            self.send(event("content_block_delta", index=index, delta=signed))
+        self.send(event("content_block_stop", index=index))
 
     def end(self, finish: Finish, usage: Usage) -> None:
-        self.emit(frame("message_delta", delta=self._stop(finish), usage=_usage(usage)))
-        self.emit(_MESSAGE_STOP)
+        self.send(event("message_delta", delta=self._stop(finish), usage=_usage(usage)))
+        self.send(_MESSAGE_STOP)
 
     def body(self, finish: Finish, usage: Usage) -> Json:
         # `input` must be an object, so a cut call has no honest form here.
@@ -64,7 +67,7 @@ class AnthropicWriter(Writer):
         return self._message(content, self._stop(finish), usage)
 
     def write_error(self, error: StreamError) -> None:
-        self.emit(Frame.of(self.error_body(error), "error"))
+        self.send(sse(self.error_body(error), "error"))
 
     @staticmethod
     def error_body(error: StreamError) -> Json:
@@ -90,7 +93,7 @@ class AnthropicWriter(Writer):
         return {"stop_reason": reason, "stop_sequence": sequence}
 
 
-_MESSAGE_STOP = frame("message_stop")
+_MESSAGE_STOP = event("message_stop")
 
 
 def _content(block: Block, signature: str, arguments: object) -> Json:

@@ -4,8 +4,9 @@ import time
 
 from streamkit.errors import StreamError
 from streamkit.events import Finish, Usage
-from streamkit.protocols.frames import Frame, Json
-from streamkit.protocols.writer import SLOT, Block, Writer
+from streamkit.protocols.frames import Frame, Json, sse
+from streamkit.protocols.molds import SLOT, Mold
+from streamkit.protocols.writer import Block, Writer
 
 DONE = Frame(b"data: [DONE]\n\n")
 
@@ -16,6 +17,7 @@ def openai_error(error: StreamError) -> Json:
 
 
 class ChatWriter(Writer):
+    protocol = "openai-chat"
     id_prefix = "chatcmpl-"
     call_prefix = "call_"
     error_body = staticmethod(openai_error)
@@ -27,25 +29,25 @@ class ChatWriter(Writer):
             "created": int(time.time()),
             "model": self.options.model,
         }
-        self.emit(self._chunk({"role": "assistant", "content": ""}))
+        self.send(self._chunk({"role": "assistant", "content": ""}))
 
-    def open(self, block: Block) -> Frame:
-        if block.kind == "text":
-            return self._chunk({"content": SLOT})
-        if block.kind == "reasoning":
-            return self._chunk(_reasoning(SLOT))
-        index = len(self.call_ids) - 1
-        self.emit(self._chunk({"tool_calls": [{"index": index, **_call(block)}]}))
-        return self._chunk({"tool_calls": [{"index": index, "function": {"arguments": SLOT}}]})
+    def open(self, block: Block, index: int) -> Mold:
+        if block.kind == "call":
+            at = len(self.call_ids) - 1
+            self.send(self._chunk({"tool_calls": [{"index": at, **_call(block)}]}))
+            delta: Json = {"tool_calls": [{"index": at, "function": {"arguments": SLOT}}]}
+        else:
+            delta = {"content": SLOT} if block.kind == "text" else _reasoning(SLOT)
+        return Mold(self._chunk(delta), block.kind == "call", block.pieces)
 
     def end(self, finish: Finish, usage: Usage) -> None:
         # A chunk without choices crashes clients that did not ask for one.
         if self.options.include_usage:
-            self.emit(self._chunk({}, self._reason(finish)))
-            self.emit(Frame.of({**self._head, "choices": [], "usage": _usage(usage)}))
+            self.send(self._chunk({}, self._reason(finish)))
+            self.send(sse({**self._head, "choices": [], "usage": _usage(usage)}))
         else:
-            self.emit(self._chunk({}, self._reason(finish), usage=_usage(usage)))
-        self.emit(DONE)
+            self.send(self._chunk({}, self._reason(finish), usage=_usage(usage)))
+        self.send(DONE.wire)
 
     def body(self, finish: Finish, usage: Usage) -> Json:
         text = "".join(block.text for block in self.blocks if block.kind == "text")
@@ -62,12 +64,12 @@ class ChatWriter(Writer):
         return self._head | whole
 
     def write_error(self, error: StreamError) -> None:
-        self.emit(Frame.of(openai_error(error)))
-        self.emit(DONE)
+        self.send(sse(openai_error(error)))
+        self.send(DONE.wire)
 
-    def _chunk(self, delta: Json, reason: str | None = None, **fields: Json) -> Frame:
+    def _chunk(self, delta: Json, reason: str | None = None, **fields: Json) -> bytes:
         choice = {"index": self.options.choice, "delta": delta, "finish_reason": reason}
-        return Frame.of({**self._head, "choices": [choice], **fields})
+        return sse({**self._head, "choices": [choice], **fields})
 
     def _reason(self, finish: Finish) -> str:
         return "tool_calls" if finish.reason == "stop" and self.call_ids else finish.reason

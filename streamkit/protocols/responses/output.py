@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from streamkit.protocols.arguments import CallArguments
-from streamkit.protocols.frames import DeltaFrame, Frame, Json
+from streamkit.protocols.frames import Frame, Json
 from streamkit.protocols.payloads import (
     Unmendable,
     as_dict,
@@ -30,7 +30,6 @@ from streamkit.protocols.responses.items import (
     is_ghost,
     values,
 )
-from streamkit.protocols.trail import Run
 from streamkit.protocols.writer import new_id
 
 _ID_PREFIXES = {"message": "msg_", "reasoning": "rs_", "function_call": "fc_"}
@@ -48,33 +47,9 @@ class OutputRepairer(Repairer):
         self.numbers_rise = True
         self._pieces: list[str] = []
 
-    def feed(self, frame: Any) -> None:
-        self.position += 1
-        if (
-            type(frame) is DeltaFrame
-            and frame.mold is self.mold
-            and frame.sequence > self.sequence
-            and (self.arguments is None or self.arguments.takes(frame.text))
-        ):
-            self.sequence = self.given_sequence = frame.sequence
-            self._pieces.append(frame.text)
-            self.emit(frame)
-        else:
-            self.read(frame)
-
-    def follow(self, run: Run) -> None:
-        super().follow(run)
-        self._last_run, self._pieces, self.sequence = run, run.pieces, run.first.sequence
-
-    def resume(self, run: Run) -> None:
-        super().resume(run)
-        self._pieces[:] = run.pieces
-        if run is self._last_run:  # only its numbers can have a gap
-            self.sequence = self.given_sequence = self._last_number
-
-    def restart(self) -> None:
-        super().restart()
-        self._last_number, self.sequence, self.given_sequence = self.sequence, -1, -1
+    def stand_for(self, count: int, texts: list[str], arguments: CallArguments | None) -> None:
+        super().stand_for(count, texts, arguments)
+        self._pieces[:] = texts
 
     def forward(self, message: Message) -> None:
         """Send an upstream's event, numbered after the last one sent."""

@@ -10,8 +10,9 @@ from msgspec.json import decode
 from streamkit.errors import StreamError
 from streamkit.events import Finish, Usage
 from streamkit.protocols.chat.writer import openai_error
-from streamkit.protocols.frames import DeltaFrame, Frame, Json, to_json
-from streamkit.protocols.writer import SLOT, Block, Kind, Options, Writer, new_id
+from streamkit.protocols.frames import Frame, Json, sse
+from streamkit.protocols.molds import SLOT, Mold, NumberedMold
+from streamkit.protocols.writer import Block, Options, Writer, new_id
 
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
@@ -45,66 +46,54 @@ class _CustomArguments(Struct):
 
 
 class ResponsesWriter(Writer):
+    protocol = "openai-responses"
     id_prefix = "resp_"
     call_prefix = "call_"
-    keeps_blocks = True  # the done events and the last event repeat everything
     error_body = staticmethod(openai_error)
 
     def __init__(self, emit: Callable[[Frame], None], options: Options) -> None:
         super().__init__(emit, options)
-        self._sequence = -1
+        self._sequence = -1  # of the last event, leaving out the deltas of the latest mold
         self._created_at = int(time.time())
-        self._pieces: list[str] = []
-        self._custom_arguments: list[str] = []
-
-    def write_delta(self, text: str) -> None:
-        self._pieces.append(text)
-        self._sequence = sequence = self._sequence + 1
-        self.emit_delta(
-            DeltaFrame(self.mold % (to_json(text), sequence), self.mold, text, sequence)
-        )
-
-    def cast(self, frame: Frame) -> bytes:
-        head, _, _ = frame.wire.rpartition(to_json(SLOT))
-        return head + b'%s,"sequence_number":%d}\n\n'
 
     def begin(self) -> None:
-        self._write("created", response=self._response("in_progress"))
-        self._write("in_progress", response=self._response("in_progress"))
+        response = self._response("in_progress")
+        self._event("created", response=response)
+        self._event("in_progress", response=response)
 
-    def open(self, block: Block) -> Frame:
+    def open(self, block: Block, index: int) -> Mold:
         if alias := self.options.aliases.get(block.name):
             block.name, block.namespace, block.custom = alias.name, alias.namespace, alias.custom
-            block.empty = not alias.custom  # only a function's empty arguments become "{}"
         channel = _channel(block)
         block.id = new_id(channel.id_prefix)
-        self._pieces = block.pieces
-        place = self._place(block)
-        self._write("output_item.added", output_index=self.index, item=_item(block, "in_progress"))
+        place = _place(block, index)
+        self._event("output_item.added", output_index=index, item=_item(block, "in_progress"))
         if channel.part_event:
-            self._write(f"{channel.part_event}.added", **place, part=_part(block))
+            self._event(f"{channel.part_event}.added", **place, part=_part(block))
         kind = f"response.{channel.value_event}.delta"
-        return Frame.of({"type": kind, **place, **channel.extra, "delta": SLOT}, kind)
+        model = sse({"type": kind, **place, **channel.extra, "delta": SLOT}, kind)
+        self._sequence += self.mold.count
+        is_json = block.kind == "call" and not block.custom
+        return NumberedMold(model, is_json, block.pieces, self._sequence)
 
-    def close(self, block: Block) -> None:
+    def close(self, block: Block, index: int) -> None:
         if block.cut:
             return  # Codex runs a call on its done event, whatever its status
-        channel, place = _channel(block), self._place(block)
+        channel, place = _channel(block), _place(block, index)
         if block.custom:
-            self.write_delta(_custom_input("".join(self._custom_arguments)))
-            self._custom_arguments.clear()
-        block.pieces[:] = [block.text]
+            self.deltas(block)(_custom_input("".join(block.wrapped)))
+        block.pieces = [block.text]
         value = {channel.value_field: block.text, **channel.extra}
         if block.kind == "call" and not block.custom:
             value["name"] = block.name
-        self._write(f"{channel.value_event}.done", **place, **value)
+        self._event(f"{channel.value_event}.done", **place, **value)
         if channel.part_event:
-            self._write(f"{channel.part_event}.done", **place, part=_part(block))
-        self._write("output_item.done", output_index=self.index, item=_item(block, "completed"))
+            self._event(f"{channel.part_event}.done", **place, part=_part(block))
+        self._event("output_item.done", output_index=index, item=_item(block, "completed"))
 
     def end(self, finish: Finish, usage: Usage) -> None:
         response = self.body(finish, usage)
-        self._write(response["status"], response=response)
+        self._event(response["status"], response=response)
 
     def body(self, finish: Finish, usage: Usage) -> Json:
         reason = _INCOMPLETE_REASONS.get(finish.reason)
@@ -128,23 +117,12 @@ class ResponsesWriter(Writer):
         self._begin()
         cause = {"code": error.code or "server_error", "message": error.message}
         output = [_item(b, "incomplete" if b is self.block else "completed") for b in self.blocks]
-        self._write("failed", response=self._response("failed", error=cause, output=output))
+        self._event("failed", response=self._response("failed", error=cause, output=output))
 
-    def _delta(self, kind: Kind, text: str) -> None:
-        if self.block and self.block.custom:
-            self._custom_arguments.append(
-                text
-            )  # held, because only the whole JSON can be unwrapped
-        else:
-            super()._delta(kind, text)
-
-    def _write(self, name: str, /, **fields: Any) -> None:
+    def _event(self, name: str, /, **fields: Any) -> None:
         self._sequence += 1
-        kind = f"response.{name}"
-        self.emit(Frame.of({"type": kind, **fields, "sequence_number": self._sequence}, kind))
-
-    def _place(self, block: Block) -> Json:
-        return {"item_id": block.id, "output_index": self.index, **_channel(block).part_index}
+        kind, number = f"response.{name}", self._sequence + self.mold.count
+        self.send(sse({"type": kind, **fields, "sequence_number": number}, kind))
 
     def _response(self, status: str, **fields: Any) -> Json:
         return {
@@ -166,6 +144,10 @@ class ResponsesWriter(Writer):
 
 def _channel(block: Block) -> _Channel:
     return _CUSTOM_CALL if block.custom else _CHANNELS[block.kind]
+
+
+def _place(block: Block, index: int) -> Json:
+    return {"item_id": block.id, "output_index": index, **_channel(block).part_index}
 
 
 def _custom_input(arguments: str) -> str:
