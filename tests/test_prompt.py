@@ -14,8 +14,7 @@ from streamkit import StreamError, UsageError
 from streamkit.formats import get_format
 from streamkit.protocols.anthropic.request import MessagesRequest
 from streamkit.protocols.chat.request import ChatRequest
-from streamkit.protocols.conversation import Conversation, Entry, PastCall
-from streamkit.protocols.request import function_tool
+from streamkit.protocols.conversation import Conversation, Entry, PastCall, function_tool
 from streamkit.server.prompt import Prompter
 
 BACKENDS = {"bytes": toy_model.byte_level, "pieces": toy_model.sentence_piece}

@@ -1,6 +1,7 @@
 """The server's API. test_server_faults.py has what goes wrong."""
 
 import json
+import re
 
 import anthropic
 import httpx2
@@ -15,6 +16,7 @@ from toy_model import Model, client_of, for_chat
 
 from streamkit import StageMismatchError, Text
 from streamkit.engines import Sampling
+from streamkit.protocols.responses.request import ResponsesRequest
 from streamkit.server.app import create_app
 from streamkit.stages import encode_sse
 
@@ -201,6 +203,12 @@ async def test_only_the_sampling_parameters_that_are_set_reach_the_engine():
     assert engine.samplings == [Sampling(**chosen, logit_bias={3: -100})]
 
 
+async def test_a_top_p_of_zero_means_the_likeliest_token():
+    engine = Model("Hi.")
+    await ask(engine, CHAT, body(CHAT, top_p=0, top_k=40))
+    assert engine.samplings == [Sampling(top_k=1)]
+
+
 @pytest.mark.parametrize("stream", [True, False])
 async def test_chat_gives_n_choices(stream):
     engine = Model("One.", call(city="Paris"), "Three!")
@@ -270,9 +278,9 @@ def saying(part):
 
 
 IMAGE = {"type": "image", "source": {}}
-BAD_CALL = {"id": "1", "function": {"name": "f", "arguments": "{"}}
 WIDE = {"name": "f", "arguments": json.dumps({"a": [0] * 100_000})}
 WIDE_CALL = {"function": WIDE}
+CUT = {"type": "function_call", "name": "f", "arguments": '{"a": "cut'}
 
 
 @pytest.mark.parametrize(
@@ -293,7 +301,6 @@ WIDE_CALL = {"function": WIDE}
         (ANTHROPIC, {"tool_choice": {"type": "any"}}, "no tool"),
         (ANTHROPIC, {"stop_sequences": ["x" * 5000]}, "stop strings"),
         (CHAT, {"messages": saying({"type": "image_url"})}, "'image_url'"),
-        (CHAT, {"messages": [{"role": "assistant", "tool_calls": [BAD_CALL]}]}, "0.arguments"),
         (CHAT, {"messages": [{"role": "assistant", "tool_calls": [WIDE_CALL] * 3}]}, "JSON values"),
         (CHAT, {"messages": [{"role": "assistant", "function_call": WIDE}]}, "0.function_call"),
         (CHAT, {"messages": [{"role": "assistant", "audio": {"id": "a"}}]}, "0.audio"),
@@ -311,6 +318,7 @@ WIDE_CALL = {"function": WIDE}
         (RESPONSES, {"input": [{"type": "item_reference"}]}, "'item_reference'"),
         (RESPONSES, {"input": [{"id": "msg_1"}]}, "input.0: a reference to an item"),
         (RESPONSES, {"input": [{"type": "function_call", **WIDE}] * 3}, "JSON values"),
+        (RESPONSES, {"input": [CUT, {"type": "function_call", **WIDE}] * 3}, "JSON values"),
         (RESPONSES, {"tool_choice": {"type": "web_search"}}, "'web_search'"),
         (RESPONSES, {"include": ["message.output_text.logprobs"]}, "logprobs"),
     ],
@@ -332,6 +340,14 @@ SKY = {"type": "namespace", "name": "sky", "description": "Ask once.", "tools": 
 EMPTY, SAID = {"role": "user", "content": []}, {"role": "assistant", "content": "Said."}
 
 
+def failing(content):
+    return {"messages": saying({"type": "tool_result", "is_error": True, "content": content})}
+
+
+def calling(arguments):
+    return {"input": [CUT | {"arguments": arguments}]}
+
+
 @pytest.mark.parametrize(
     ("protocol", "fields", "shown"),
     [
@@ -339,12 +355,49 @@ EMPTY, SAID = {"role": "user", "content": []}, {"role": "assistant", "content": 
         (ANTHROPIC, {"messages": [*QUESTION, SAID, EMPTY]}, "Said.<|im_end|>"),
         (RESPONSES, {"tools": [SKY]}, "About all of sky: Ask once."),
         (CHAT, {"messages": [*QUESTION, {"role": "assistant", "refusal": "No."}]}, "No."),
+        (ANTHROPIC, failing("No such file."), "tool\nError: No such file.<"),
+        (ANTHROPIC, failing("error 2"), "tool\nerror 2<"),
+        (ANTHROPIC, failing([]), "tool\nError<"),
+        (RESPONSES, calling(r'{"a": "\ud83c"}'), '"arguments": {"a": "\ufffd"}}'),
+        *[(RESPONSES, calling(text), '"arguments": {}}') for text in ("", "[1]", "{a: 1}")],
     ],
 )
 async def test_no_part_of_a_request_is_dropped_or_misread(protocol, fields, shown):
     engine = Model("Hi.")
     await ask(engine, protocol, body(protocol) | fields)
     assert shown in engine.prompt
+
+
+@pytest.mark.parametrize("protocol", [CHAT, RESPONSES])
+async def test_a_call_that_the_token_limit_cut_can_come_back_as_history(protocol):
+    said = call(city="Paris", notes=["été", "🌧"])
+    engine, shown = Model(said), set()
+    for limit in range(1, len(engine.tokenizer.encode(said))):
+        request = body(protocol, tools=TOOLS[protocol], max_tokens=limit, max_output_tokens=limit)
+        answer = (await ask(engine, protocol, request)).json()
+        turn = answer["output"] if protocol == RESPONSES else [answer["choices"][0]["message"]]
+        history = QUESTION + turn
+        again = await ask(engine, protocol, {"input": history, "messages": history})
+        assert again.status_code == 200, again.text
+        shown |= set(re.findall(r'"arguments": (.*)}\n', engine.prompt))
+    notes = ("[]", '["été"]', '["été", "🌧"]')
+    assert shown == {"{}", '{"city": "Paris"}'} | {
+        f'{{"city": "Paris", "notes": {whole}}}' for whole in notes
+    }
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        (r"a\ud83c", "a\ufffd"),
+        (r"\uDF27a", "\ufffda"),
+        (r"\ud83c\ud83c\udf27\udf27", "\ufffd🌧\ufffd"),
+        (r"\\ud83c\udf27 \\\ud83c \ud7ff", "\\ud83c\ufffd \\\ufffd \ud7ff"),
+    ],
+)
+def test_half_a_surrogate_pair_becomes_the_replacement_character(written, read):
+    request = ResponsesRequest.read(f'{{"input": "{written}"}}'.encode())
+    assert request.conversation().history[0].text == read
 
 
 async def test_tools_are_refused_if_the_template_would_drop_them():

@@ -7,9 +7,8 @@ from streamkit.errors import require
 from streamkit.events import CallEnd, Event, Finish
 from streamkit.formats import Blocks, Format, Think
 from streamkit.formats.templates import each, literal_start
-from streamkit.protocols.conversation import Conversation
+from streamkit.protocols.conversation import Conversation, function_tool, invalid, unsupported
 from streamkit.protocols.frames import Json, to_json
-from streamkit.protocols.request import function_tool, invalid, unsupported
 from streamkit.turn import Turn
 
 # Bounded, or a model can be led to write whitespace until the token limit.

@@ -13,9 +13,8 @@ from typing import Any, get_args
 from msgspec.structs import replace as altered
 
 from streamkit.formats import Format
-from streamkit.protocols.conversation import Conversation, Effort, Entry, PastCall
+from streamkit.protocols.conversation import Conversation, Effort, Entry, PastCall, function_tool
 from streamkit.protocols.frames import Json
-from streamkit.protocols.request import function_tool
 
 _EFFORTS: tuple[Effort, ...] = get_args(Effort)
 _USUAL_EFFORTS: tuple[Effort, ...] = ("low", "medium", "high")

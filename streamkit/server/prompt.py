@@ -13,8 +13,7 @@ from msgspec import Struct
 from streamkit.engines import Engine
 from streamkit.errors import UsageError
 from streamkit.formats import Format
-from streamkit.protocols.conversation import Conversation
-from streamkit.protocols.request import invalid
+from streamkit.protocols.conversation import Conversation, invalid
 from streamkit.server.history import Dialect, learn
 from streamkit.vocabulary import vocabulary_of
 

@@ -12,8 +12,7 @@ from streamkit.events import Event
 from streamkit.formats import Format, detect_format, get_format
 from streamkit.pipeline import Pipeline, StageFunction
 from streamkit.protocols import WRITERS
-from streamkit.protocols.conversation import Conversation
-from streamkit.protocols.request import unsupported
+from streamkit.protocols.conversation import Conversation, unsupported
 from streamkit.protocols.writer import new_id
 from streamkit.server import metrics
 from streamkit.server.choices import merged

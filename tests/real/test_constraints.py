@@ -8,8 +8,7 @@ from xgrammar.testing import _is_grammar_accept_string
 
 from streamkit import Turn
 from streamkit.formats import FORMATS
-from streamkit.protocols.conversation import Conversation
-from streamkit.protocols.request import function_tool
+from streamkit.protocols.conversation import Conversation, function_tool
 from streamkit.server.constraints import structural_tag
 
 pytestmark = scripted_only  # for its current xgrammar

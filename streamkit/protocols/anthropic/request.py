@@ -4,7 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from streamkit.protocols.conversation import Conversation, Effort, Entry, PastCall
+from streamkit.protocols.conversation import (
+    Conversation,
+    Effort,
+    Entry,
+    PastCall,
+    function_tool,
+    invalid,
+)
 from streamkit.protocols.frames import Json
 from streamkit.protocols.request import (
     Content,
@@ -14,8 +21,6 @@ from streamkit.protocols.request import (
     Part,
     Request,
     TokenLimit,
-    function_tool,
-    invalid,
     text_of,
     tool_choice,
 )
@@ -32,6 +37,13 @@ class _Block(Part):
     input: Json = {}
     tool_use_id: str = ""
     content: Content[Part] = []
+    is_error: bool = False
+
+    def result(self, place: str) -> Entry:
+        text = text_of(self.content, place)
+        if self.is_error and text[:5].lower() != "error":  # templates have no field for it
+            text = f"Error: {text}" if text else "Error"
+        return Entry("tool", text, call_id=self.tool_use_id)
 
 
 class _Message(Model):
@@ -48,9 +60,7 @@ class _Message(Model):
                 tuple(PastCall(b.id, b.name, b.input) for b in blocks if b.type == "tool_use"),
             )
             return
-        for block in blocks:
-            if block.type == "tool_result":
-                yield Entry("tool", text_of(block.content, place), call_id=block.tool_use_id)
+        yield from (block.result(place) for block in blocks if block.type == "tool_result")
         rest = [block for block in blocks if block.type != "tool_result"]
         if rest or not blocks:  # without the empty message, the one before would be a prefill
             yield Entry(self.role, text_of(rest, place))

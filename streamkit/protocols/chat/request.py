@@ -2,10 +2,18 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 
-from streamkit.protocols.conversation import Conversation, Effort, Entry, PastCall
+from streamkit.protocols.conversation import (
+    Conversation,
+    Effort,
+    Entry,
+    PastCall,
+    invalid,
+    unsupported,
+)
 from streamkit.protocols.frames import Json
+from streamkit.protocols.loading import check_arguments, load_arguments
 from streamkit.protocols.request import (
     Content,
     Model,
@@ -14,12 +22,9 @@ from streamkit.protocols.request import (
     Part,
     Request,
     TokenLimit,
-    check_arguments,
-    invalid,
-    load_arguments,
+    or_string,
     text_of,
     tool_choice,
-    unsupported,
 )
 
 MAX_CHOICES = 16
@@ -113,12 +118,10 @@ class ChatRequest(Request):
     max_tokens: TokenLimit | None = None
     max_completion_tokens: TokenLimit | None = None
     n: int = Field(1, ge=1, le=MAX_CHOICES)
-    stop: Annotated[list[str], BeforeValidator(lambda s: [s] if isinstance(s, str) else s)] = []
+    stop: Annotated[list[str], or_string(lambda stop: [stop])] = []
     stream_options: _StreamOptions = _StreamOptions()
     tools: list[Annotated[_Tool, WrapValidator(_as_sent)]] = []
-    tool_choice: Annotated[
-        _ToolChoice, BeforeValidator(lambda c: {"type": c} if isinstance(c, str) else c)
-    ] = _ToolChoice()
+    tool_choice: Annotated[_ToolChoice, or_string(lambda mode: {"type": mode})] = _ToolChoice()
     parallel_tool_calls: bool = True
     response_format: _ResponseFormat = _ResponseFormat()
     reasoning_effort: Effort | None = None
@@ -145,6 +148,7 @@ class ChatRequest(Request):
         if prefilled and (history[-1].role != "assistant" or history[-1].calls):
             raise invalid("Only an assistant's message without calls can be continued.")
         options = self.chat_template_kwargs
+        thinking = options.thinking if options.enable_thinking is None else options.enable_thinking
         return self._conversation(
             self.max_completion_tokens or self.max_tokens,
             history=history,
@@ -152,9 +156,7 @@ class ChatRequest(Request):
             tools=self.tools,
             **self._choice(),
             schema=self.response_format.required_schema(),
-            thinking=options.thinking
-            if options.enable_thinking is None
-            else options.enable_thinking,
+            thinking=thinking,
             effort=self.reasoning_effort or options.reasoning_effort,
             stop=self.stop,
             choices=self.n,

@@ -4,10 +4,19 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from streamkit.protocols.conversation import Conversation, Effort, Entry, PastCall
+from streamkit.protocols.conversation import (
+    Conversation,
+    Effort,
+    Entry,
+    PastCall,
+    function_tool,
+    invalid,
+    unsupported,
+)
 from streamkit.protocols.frames import Json
+from streamkit.protocols.loading import check_arguments, load_arguments
 from streamkit.protocols.request import (
     Content,
     Model,
@@ -15,13 +24,9 @@ from streamkit.protocols.request import (
     Part,
     Request,
     TokenLimit,
-    check_arguments,
-    function_tool,
-    invalid,
-    load_arguments,
+    or_string,
     text_of,
     tool_choice,
-    unsupported,
 )
 from streamkit.protocols.writer import Alias
 
@@ -126,15 +131,11 @@ class _Text(Model):
 class ResponsesRequest(Request):
     """The body of /v1/responses."""
 
-    input: Annotated[
-        list[_Item], BeforeValidator(lambda i: [{"content": i}] if isinstance(i, str) else i)
-    ] = []
+    input: Annotated[list[_Item], or_string(lambda text: [{"content": text}])] = []
     instructions: str = ""
     max_output_tokens: TokenLimit | None = None
     tools: list[_Tool] = []
-    tool_choice: Annotated[
-        _Tool, BeforeValidator(lambda c: {"type": c} if isinstance(c, str) else c)
-    ] = _Tool(type="auto")
+    tool_choice: Annotated[_Tool, or_string(lambda mode: {"type": mode})] = _Tool(type="auto")
     parallel_tool_calls: bool = True
     reasoning: _Reasoning = _Reasoning()
     text: _Text = _Text()
