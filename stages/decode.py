@@ -22,25 +22,23 @@ class _Decoder(Machine[Tokens, Chunk]):
         self._decoding = Decoding(words.controls)
         self._continues = continues
         self._pending = b""
-        self._write = self._shortest = self.outlet(str)
+        self._write = self._longest_way = self.outlet(str)
         # Empty while a token needs more than a look-up: at the start, and inside a character.
         self._texts = _NOTHING
 
     def feed(self, item: Any) -> None:
-        if type(item) is list and len(item) == 1 and (text := self._texts.get(item[0])):
-            self._decoding.tokens += 1
-            write = self._shortest
-            if shorter := write(text):
-                self._shortest = shorter
-            return
-        self._shortest = self._write
-        if type(item) is list:
-            self._decode(item)
-        elif isinstance(item, (Start, Finish)):
-            self.cut()
-            self.emit(item)
-        else:
-            self._decode(_as_ids(item))
+        match item:
+            case [token] if text := self._texts.get(token):
+                self._decoding.tokens += 1
+            case [_, _, *_] if all(pieces := list(map(self._texts.get, item))):
+                self._decoding.tokens += len(item)
+                text = "".join(pieces)  # type: ignore[arg-type]
+            case _:
+                if not (text := self._decode(item)):
+                    return
+        write = self._write
+        if shorter := write(text):
+            self._write = shorter
 
     def cut(self) -> None:
         if self._pending:
@@ -52,29 +50,37 @@ class _Decoder(Machine[Tokens, Chunk]):
     def held(self) -> str:
         return self._pending.decode("ascii", "backslashreplace")
 
-    def _decode(self, tokens: list[int]) -> None:
-        """Ids that came together leave together, as one piece between control tokens."""
+    def _decode(self, item: Any) -> str:
+        """Ids that came together leave together. Return their text after any control token."""
+        if type(item) is not list:
+            if isinstance(item, (Start, Finish)):
+                self.cut()
+                self._pass("", item)
+                return ""
+            item = _as_ids(item)
         words, decoding, text = self._vocabulary, self._decoding, ""
-        for token in tokens:
-            piece: Any = self._texts.get(token)
-            if piece is None:
-                piece = words.fragments.get(token) if decoding.tokens else None
-                piece = piece or self._learn(token, text)
-                if type(piece) is bytes:
-                    piece = self._characters(piece)
-                elif self._pending:
-                    text += self._characters(b"", final=True)
-                self._texts = _NOTHING if self._pending else words.texts
-                if type(piece) is Control:
-                    if text:
-                        self._write(text)
-                    decoding.tokens, text = decoding.tokens + 1, ""
-                    self.emit(piece)
-                    continue
+        for token in item:
+            piece: Any = words.fragments.get(token) if decoding.tokens else None
+            piece = piece or self._texts.get(token) or self._learn(token, text)
             decoding.tokens += 1
-            text += piece
+            if type(piece) is bytes:
+                piece = self._characters(piece)
+            elif self._pending:
+                text += self._characters(b"", final=True)
+            if type(piece) is Control:
+                self._pass(text, piece)
+                text = ""
+            else:
+                text += piece
+        self._texts = _NOTHING if self._pending or not decoding.tokens else words.texts
+        return text
+
+    def _pass(self, text: str, item: Chunk) -> None:
+        """Pass on any text, and then something else."""
         if text:
             self._write(text)
+        self._write = self._longest_way
+        self.emit(item)
 
     def _learn(self, token: int, before: str) -> str | bytes:
         first = not self._decoding.tokens

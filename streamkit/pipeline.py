@@ -70,7 +70,8 @@ class Pipeline(Generic[In, Out]):
     def __or__(self, other: Any) -> Pipeline[In, Any]:
         after = (other if isinstance(other, Pipeline) else stage(other)).steps
         left, right = self.steps[-1], after[0]
-        check_fit(left.name, left.gives, right.name, right.takes)
+        if left.gives is not right.takes:
+            check_fit(left.name, left.gives, right.name, right.takes)
         return Pipeline(self.steps + after)
 
     @overload

@@ -7,7 +7,8 @@ from streamkit.events import BlockStart, Diagnostic
 from streamkit.formats.definition import Blocks, Route
 from streamkit.formats.reader import Reading
 from streamkit.formats.splitter import Splitter
-from streamkit.formats.templates import FIELDS, Watch, each, head, unwrap
+from streamkit.formats.templates import FIELDS, each, head, unwrap
+from streamkit.formats.watch import Watch
 
 _SPELLED_TOKEN = re.compile(r"<\|\w+\|>")
 _WORD = re.compile(FIELDS["author"])

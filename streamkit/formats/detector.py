@@ -24,8 +24,9 @@ from streamkit.events import (
 from streamkit.formats.definition import Calls, Syntax
 from streamkit.formats.openers import Opener, headers, openers
 from streamkit.formats.prose import ProseReader
-from streamkit.formats.reader import Found, Gathered, Reading
-from streamkit.formats.templates import TOKEN, Templates, Watch, each, unwrap
+from streamkit.formats.reader import Gathered, Reading
+from streamkit.formats.templates import TOKEN, Templates, each, unwrap
+from streamkit.formats.watch import Found, Watch
 from streamkit.jsonscan import STRING_BREAKS, JsonScanner, escape
 from streamkit.machine import Sink, misfit
 

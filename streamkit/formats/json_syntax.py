@@ -10,7 +10,7 @@ from streamkit.events import Diagnostic
 from streamkit.formats.definition import Syntax
 from streamkit.formats.literal_syntax import PYTHON
 from streamkit.formats.reader import Gathered, Reading
-from streamkit.formats.templates import Watch
+from streamkit.formats.watch import Watch
 from streamkit.jsonscan import JsonScanner
 from streamkit.machine import Sink
 

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from streamkit.formats.definition import Syntax
 from streamkit.formats.detector import Unfinished
 from streamkit.formats.raw_value import WORDS
-from streamkit.formats.reader import Found, Gathered, Reading
-from streamkit.formats.templates import Watch, unwrap
+from streamkit.formats.reader import Gathered, Reading
+from streamkit.formats.templates import unwrap
+from streamkit.formats.watch import Found, Watch
 from streamkit.jsonscan import MAX_DEPTH, NUMBER, escape
 
 if TYPE_CHECKING:

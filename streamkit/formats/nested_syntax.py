@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from streamkit.formats.definition import Syntax
 from streamkit.formats.detector import Unfinished
 from streamkit.formats.raw_value import RawValue
-from streamkit.formats.reader import Found, Reading
+from streamkit.formats.reader import Reading
 from streamkit.formats.schema import Schema
-from streamkit.formats.templates import Watch, unwrap
+from streamkit.formats.templates import unwrap
+from streamkit.formats.watch import Found, Watch
 from streamkit.jsonscan import MAX_DEPTH, escape
 
 if TYPE_CHECKING:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from streamkit.events import BlockEnd, BlockKind, BlockStart, Control, Event, Reasoning, Text
 from streamkit.formats.openers import Opener
-from streamkit.formats.reader import Found, Reader, Reading
-from streamkit.formats.templates import TOKEN, Watch
+from streamkit.formats.reader import Reader, Reading
+from streamkit.formats.templates import TOKEN
+from streamkit.formats.watch import Found, Watch
 from streamkit.machine import Sink
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ class ProseReader(Reader):
         """Whether call markup really begins a call, even one that breaks off in its header."""
         opener: Opener = found.label
         after_backtick = self.last[-1] == "`" and self.last[-2:] != "``"
-        if self.fenced or (after_backtick and not found.match[0].startswith("\n")):
+        if self.fenced or (after_backtick and not (found.text or found.after).startswith("\n")):
             return False
         if opener.whole:
             return opener.marked or found.field("name") in self.turn.tools

@@ -5,15 +5,13 @@ has to wait for more. While it waits for a marker, text that cannot begin one sk
 and goes straight to its sink.
 """
 
-import re
 from collections.abc import Callable, Generator
 from typing import Any, TypeAlias, TypeVar
 
-from msgspec import Struct
-
 from streamkit.errors import StreamError
 from streamkit.events import Event
-from streamkit.formats.templates import TOKEN, TOKEN_END, TOKEN_START, BoundWatch, Watch
+from streamkit.formats.templates import TOKEN, TOKEN_END, TOKEN_START
+from streamkit.formats.watch import Found, Outcomes, Watch
 from streamkit.lookahead import SLICE
 from streamkit.machine import Machine, Sink
 
@@ -21,21 +19,7 @@ T = TypeVar("T")
 Reading: TypeAlias = Generator[None, None, T]
 
 MAX_GATHERED = 16 * 1024 * 1024
-_UNDECIDED = object()
 NO_CONTROLS: frozenset[str] = frozenset()
-
-
-class Found(Struct, gc=False):
-    """A marker. `at_end` means that a longer one was still possible when the text ended."""
-
-    label: Any
-    text: str
-    match: re.Match[str]
-    at_end: bool
-
-    def field(self, name: str) -> str:
-        """What a template's field matched, or "" if it has no such field."""
-        return self.match[name] if name in self.match.re.groupindex else ""
 
 
 class Gathered(list[str]):
@@ -64,8 +48,7 @@ class Reader(Machine[Any, Event]):
         self.grammar: Reading[None] | None = None
         self.sink: Sink = self.unread
         self.stops: frozenset[str] | None = None  # if set, text without them goes to the sink
-        self._awaited: BoundWatch | None = None
-        self._anchored = False
+        self._awaited: Outcomes | None = None
 
     # Driving the grammar.
 
@@ -73,14 +56,20 @@ class Reader(Machine[Any, Event]):
         """Take more text. The grammar goes on only if what it waits for is now decided."""
         stops = self.stops
         if stops is not None and stops.isdisjoint(text):
-            self.sink(text)
+            sink = self.sink
+            sink(text)
             return None if stops else self.sink
         if len(text) > SLICE:
             for start in range(0, len(text), SLICE):
                 self.read(text[start : start + SLICE])
-        else:
+        elif self._awaited is None:
             self.buffer += text
-            if self._awaited is None or self._advance() is not _UNDECIDED:
+            self._resume()
+        else:
+            released, self.buffer, self.stops, found = self._awaited[self.buffer + text]
+            if released:
+                self.sink(released)
+            if found is not None:
                 self._resume()
         return None
 
@@ -104,20 +93,6 @@ class Reader(Machine[Any, Event]):
         """Text has come while there is no grammar to read it."""
         raise NotImplementedError
 
-    def _advance(self) -> Any:
-        """Release what lies before the awaited marker. Give its match, None or _UNDECIDED."""
-        text, markers = self.buffer, self._awaited
-        assert markers is not None
-        if self._anchored:
-            start, match = markers.matched.get(text) or markers.find(text, True)
-            return match or (None if start else _UNDECIDED)
-        start, match = markers.searched.get(text) or markers.find(text)
-        self.buffer = text[start:]
-        self.stops = None if self.buffer else markers.starts
-        if start:
-            self.sink(text[:start])
-        return match or _UNDECIDED
-
     # What grammars are made of.
 
     def until(self, watch: Watch, sink: Sink, on_token: Sink) -> Reading[Found | None]:
@@ -127,43 +102,40 @@ class Reader(Machine[Any, Event]):
         """
         markers = watch[self.controls]
         while True:
-            self._awaited, self._anchored, self.sink = markers, False, sink
-            match = self._advance()
-            at_end = match is _UNDECIDED
-            if at_end and not self.ended:
-                yield
-                continue
-            self.stops = self._awaited = None
-            if at_end:
-                match = markers.match(self.buffer) if self.buffer else None
-                if match is None or (match.re is TOKEN and self.was_cut):
+            self.sink = sink
+            released, self.buffer, stops, found = markers.anywhere[self.buffer]
+            if released:
+                sink(released)
+            if not found:
+                if not self.ended:
+                    self._awaited, self.stops = markers.anywhere, stops
+                    yield
+                    continue
+                found = markers.last(self.buffer) if self.buffer else None
+                if not found or (found.label is None and self.was_cut):
                     return None
-            if match.re is not TOKEN:
-                return self._take(markers.labels[match.re], match, at_end)
-            self.buffer = self.buffer[len(match[0]) :]
-            on_token(match[1])
+            self.buffer = found.after
+            if found.label is not None:
+                return found
+            on_token(found.text[1:-1])
 
     def expect(self, watch: Watch) -> Reading[Found | None]:
         """Take the marker that comes next, or return None if none does."""
         markers = watch[self.controls]
-        while True:
-            self._awaited, self._anchored = markers, True
-            match = self._advance()
-            at_end = match is _UNDECIDED
-            if not at_end or self.ended:
+        while (found := markers.at_start[self.buffer][-1]) is None:
+            if self.ended:
+                found = markers.last(self.buffer) if self.buffer else None
                 break
+            self._awaited = markers.at_start
             yield
-        self._awaited = None
-        if at_end:
-            match = markers.match(self.buffer) if self.buffer else None
-        if match is None or match.re is TOKEN:
+        if not found or found.label is None:
             return None
-        return self._take(markers.labels[match.re], match, at_end)
+        self.buffer = found.after
+        return found
 
     def could_be(self, watch: Watch) -> bool:
         """Whether what is left could be the start of a marker."""
-        start, match = watch[self.controls].find(self.buffer, True)
-        return start == 0 and match is None
+        return watch[self.controls].at_start[self.buffer][-1] is None
 
     def space(self, gap: Gathered) -> Reading[None]:
         """Take any whitespace that comes next."""
@@ -190,9 +162,3 @@ class Reader(Machine[Any, Event]):
         text, self.buffer = self.buffer, ""
         if text and not (self.was_cut and TOKEN_START in text):
             self.release(text, sink, on_token)
-
-    def _take(self, label: Any, match: re.Match[str], at_end: bool) -> Found:
-        end = match.end("peek") if "peek" in match.re.groupindex else match.end()
-        length = end - match.start()
-        text, self.buffer = self.buffer[:length], self.buffer[length:]
-        return Found(label, text, match, at_end)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from streamkit.errors import UsageError
 from streamkit.events import Control, Decoding, Event, Finish, ReasoningEnd, Start
 from streamkit.formats.prose import ProseReader
-from streamkit.formats.reader import Found, Reading
+from streamkit.formats.reader import Reading
 from streamkit.formats.templates import unwrap
+from streamkit.formats.watch import Found
 from streamkit.machine import Sink, misfit
 
 if TYPE_CHECKING:

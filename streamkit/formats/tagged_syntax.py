@@ -11,9 +11,10 @@ from streamkit.formats.definition import Syntax
 from streamkit.formats.detector import Unfinished
 from streamkit.formats.literal_syntax import Literals
 from streamkit.formats.raw_value import JSON, RawValue
-from streamkit.formats.reader import Found, Reading
+from streamkit.formats.reader import Reading
 from streamkit.formats.schema import NOT_STRING, STRING
-from streamkit.formats.templates import Templates, Watch, each, head, unwrap
+from streamkit.formats.templates import Templates, each, head, unwrap
+from streamkit.formats.watch import Found, Watch
 from streamkit.jsonscan import escape
 
 if TYPE_CHECKING:

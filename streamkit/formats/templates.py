@@ -7,9 +7,7 @@ A template is literal text, except that `~` is optional whitespace and `{field}`
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, TypeAlias
-
-from streamkit.lookahead import MORE, Markers, Search
+from typing import TypeAlias
 
 Templates: TypeAlias = str | tuple[str, ...]
 """One template, or several alternatives."""
@@ -41,7 +39,6 @@ _SPACE = r"[ \t\r\n]{0,256}"
 _DELIMITED_NAME = r"\w[\w.:/@$ -]{0,127}"
 _FIELD = re.compile(r"(~|\{(?:" + "|".join(FIELDS) + r")\})")
 _HEAD_END = re.compile(r"(?!\{suffix|\{tilde)" + _FIELD.pattern)
-_MAX_REMEMBERED, _LONGEST_REMEMBERED = 4096, 128
 
 
 def each(templates: Iterable[str]) -> tuple[str, ...]:
@@ -91,48 +88,3 @@ def pattern_of(template: str, controls: frozenset[str] = frozenset()) -> re.Patt
             group = "?:" if part in parts[:at] else f"?P<{field}>"
             source += f"({group}{_DELIMITED_NAME if delimited else FIELDS[field]})"
     return re.compile(source)
-
-
-class BoundWatch(Markers):
-    """A watch, compiled for one tokenizer's control tokens. Any other token has the label None."""
-
-    def __init__(self, entries: list[tuple[Any, str]], controls: frozenset[str]) -> None:
-        super().__init__(*(pattern_of(template, controls) for _, template in entries), TOKEN)
-        labels = [*(label for label, _ in entries), None]
-        self.labels = dict(reversed(list(zip(self.patterns, labels, strict=True))))
-        characters = set("~ \t\r\n\\").union(*(template for _, template in entries))
-        self.starts = frozenset(filter(self.could_begin, characters))
-        self._start = re.compile(f"[{re.escape(''.join(self.starts))}{TOKEN_START}{MORE}]")
-        # Markup, and text that looks like it, comes in few spellings, so searches are remembered.
-        self.searched: dict[str, Search] = {}
-        self.matched: dict[str, Search] = {}
-
-    def _search(self, text: str) -> re.Match[str] | None:
-        starts = (found.start() for found in self._start.finditer(text))
-        return next(filter(None, (self._partial.match(text, start) for start in starts)), None)
-
-    def find(self, text: str, anchored: bool = False) -> Search:
-        known = self.matched if anchored else self.searched
-        found = known.get(text)
-        if found is None:
-            found = super().find(text, anchored)
-            if len(known) >= _MAX_REMEMBERED:
-                known.clear()
-            if len(text) <= _LONGEST_REMEMBERED:
-                known[text] = found
-        return found
-
-
-class Watch(dict[frozenset[str], BoundWatch]):
-    """Labelled templates to look for. Index it by a tokenizer's control tokens to compile it."""
-
-    def __init__(self, *entries: tuple[Any, Iterable[str]], **named: Iterable[str]) -> None:
-        self.entries = [
-            (label, template)
-            for label, group in (*entries, *named.items())
-            for template in each(group)
-        ]
-
-    def __missing__(self, controls: frozenset[str]) -> BoundWatch:
-        self[controls] = BoundWatch(self.entries, controls)
-        return self[controls]

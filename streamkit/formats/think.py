@@ -4,7 +4,8 @@ from streamkit.formats.definition import Think
 from streamkit.formats.openers import openers
 from streamkit.formats.reader import Reading
 from streamkit.formats.splitter import Splitter
-from streamkit.formats.templates import Watch, each, unwrap
+from streamkit.formats.templates import each, unwrap
+from streamkit.formats.watch import Watch
 
 _LAYOUT = Watch(newlines="\n{peek}")
 
