@@ -60,8 +60,9 @@ class _Decoder(Machine[Tokens, Chunk]):
             item = _as_ids(item)
         words, decoding, text = self._vocabulary, self._decoding, ""
         for token in item:
-            piece: Any = words.fragments.get(token) if decoding.tokens else None
-            piece = piece or self._texts.get(token) or self._learn(token, text)
+            piece: Any = words.texts.get(token) or words.fragments.get(token)
+            if not (piece and decoding.tokens):
+                piece = self._learn(token, text)
             decoding.tokens += 1
             if type(piece) is bytes:
                 piece = self._characters(piece)

@@ -30,6 +30,12 @@ def escape(text: str) -> str:
     return encode_basestring(text)[1:-1]
 
 
+def inside_string(text: str) -> tuple[str, bool]:
+    """The start of `text` that an open string takes as it is, and whether the rest only waits."""
+    body = _STRING_BODY.match(text)[0]  # type: ignore[index]
+    return body, _PARTIAL_ESCAPE.fullmatch(text, len(body)) is not None
+
+
 class JsonScanner:
     """Feed it text until it is `done` or has an `error`; `rest` is what it did not use.
 

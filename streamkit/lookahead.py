@@ -8,7 +8,6 @@ from typing import TypeAlias
 from streamkit.errors import UsageError
 
 Marker: TypeAlias = str | re.Pattern[str]
-Search: TypeAlias = tuple[int, re.Match[str] | None]
 
 SLICE = 1024
 """Long input is read in pieces of this size, so that cutting text off the front stays cheap."""
@@ -50,13 +49,13 @@ class Markers:
         self.patterns = [re.compile(re.escape(m) if isinstance(m, str) else m) for m in markers]
         # Alternative n ends in group n, so `lastindex` tells which one matched.
         partial = [_rewrite(pattern, partial=True) for pattern in self.patterns]
-        self._partial = re.compile("|".join([*partial, MORE]))
+        self._partial = re.compile("|".join([*partial, f"{MORE}()"]))
 
     def could_begin(self, text: str) -> bool:
         """Whether `text` is the start of a marker, or starts with one."""
         return self._partial.match(text + MORE) is not None
 
-    def find(self, text: str, anchored: bool = False) -> Search:
+    def find(self, text: str, anchored: bool = False) -> tuple[int, re.Match[str] | None]:
         """Where the first marker starts, and its match if no later text could change that.
 
         If `anchored`, it must start the text, and the position is -1 if none can.
@@ -64,10 +63,10 @@ class Markers:
         probe = self._partial.match(text + MORE) if anchored else self._search(text + MORE)
         if probe is None:
             return -1, None
-        start = probe.start()
-        if probe.end() > len(text):
+        start, which = probe.start(), probe.lastindex or 0
+        if probe.end(which) > len(text):
             return start, None
-        return start, self.patterns[(probe.lastindex or 0) - 1].match(text, start)
+        return start, self.patterns[which - 1].match(text, start)
 
     def _search(self, text: str) -> re.Match[str] | None:
         return self._partial.search(text)

@@ -5,13 +5,15 @@ import re
 from streamkit.errors import MalformedCallError
 from streamkit.events import BlockStart, Diagnostic
 from streamkit.formats.definition import Blocks, Route
-from streamkit.formats.reader import Reading
+from streamkit.formats.prose import BACKTICK
+from streamkit.formats.reader import NOTHING, Reading
 from streamkit.formats.splitter import Splitter
 from streamkit.formats.templates import FIELDS, each, head, unwrap
 from streamkit.formats.watch import Watch
 
 _SPELLED_TOKEN = re.compile(r"<\|\w+\|>")
 _WORD = re.compile(FIELDS["author"])
+_QUOTING = frozenset('"\\')
 _INVOCATION = Diagnostic("free_text_invocation", "A free-text tool invocation is shown as text.")
 _NO_HEADER = Diagnostic("missing_header", "A block without a valid header is shown as text.")
 
@@ -108,12 +110,13 @@ class BlockSplitter(Splitter):
         yield from self._read_to(watch, is_call=route == "call")
 
     def _read_to(self, watch: Watch, is_call: bool = False) -> Reading[None]:
-        is_json = is_call and self.blocks.json_calls
         self._in_string = self._escaped = False
-        sink = self.say if self.kind == "reasoning" else self.pass_text
-        sink = self._pass_json if is_json else sink
-        on_token = self.say_token if self.kind == "reasoning" else self.pass_token
-        while found := (yield from self.until(watch, sink, on_token)):
+        sink, on_token, notable = self.pass_text, self.pass_token, NOTHING
+        if self.kind == "reasoning":
+            sink, on_token, notable = self.say, self.say_token, BACKTICK
+        elif is_call and self.blocks.json_calls:
+            sink, notable = self._pass_json, _QUOTING
+        while found := (yield from self.until(watch, sink, on_token, notable)):
             # A call's stop token also ends its block, in a transcript that goes on after it.
             if found.label == "turn end" and (self._in_string or not is_call):
                 if self.is_turn_end(found, sink, on_token):
@@ -130,8 +133,9 @@ class BlockSplitter(Splitter):
 
     def _pass_json(self, text: str) -> None:
         """Follow where strings begin and end, and no more."""
-        if self._escaped or '"' in text or "\\" in text:
-            plain = ("\\" * self._escaped + text).replace("\\\\", "").replace('\\"', "")
-            self._in_string ^= plain.count('"') % 2 == 1
-            self._escaped = plain.endswith("\\")
+        plain = ("\\" * self._escaped + text).replace("\\\\", "").replace('\\"', "")
+        self._in_string ^= plain.count('"') % 2 == 1
+        self._escaped = plain.endswith("\\")
+        if self._escaped:
+            self.stops = None  # the next character matters, whatever it is
         self.write(text)

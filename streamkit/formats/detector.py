@@ -26,8 +26,8 @@ from streamkit.formats.openers import Opener, headers, openers
 from streamkit.formats.prose import ProseReader
 from streamkit.formats.reader import Gathered, Reading
 from streamkit.formats.templates import TOKEN, Templates, each, unwrap
-from streamkit.formats.watch import Found, Watch
-from streamkit.jsonscan import STRING_BREAKS, JsonScanner, escape
+from streamkit.formats.watch import Found, Outcome, Remembered, Watch
+from streamkit.jsonscan import STRING_BREAKS, JsonScanner, escape, inside_string
 from streamkit.machine import Sink, misfit
 
 if TYPE_CHECKING:
@@ -35,6 +35,14 @@ if TYPE_CHECKING:
 
 _EVENTS = frozenset(get_args(Event))
 _CALL_END = CallEnd()
+
+
+def _in_string(text: str) -> Outcome:
+    body, waits = inside_string(text)
+    return body, text[len(body) :], None if waits else False
+
+
+_IN_STRING = Remembered(_in_string)
 
 
 class Unfinished(Exception):
@@ -72,8 +80,8 @@ class Detector(ProseReader):
                 self.controls = event.controls
             elif kind is Finish or kind is BlockStart or kind is CallStart or kind is CallEnd:
                 self._end_text(cut=kind is Finish and event.reason != "stop")
-            elif kind is Reasoning or kind is BlockEnd:  # these end the writer's text block
-                self.write = self.write_first
+            elif (kind is Reasoning or kind is BlockEnd) and self.is_open:
+                self.write = self.write_first  # the writer's text block has ended
             elif kind not in _EVENTS:
                 raise misfit("detect_tools", event, "Put split_reasoning(turn) before it.")
             self.emit(event)
@@ -231,7 +239,7 @@ class Detector(ProseReader):
                 self.reject("the model stopped before its end")
             self._abandon_call()
         self.begin_prose("text")
-        self.last = " "
+        self.last, self.write = " ", self.write_first
 
     # What argument syntaxes are made of.
 
@@ -264,6 +272,14 @@ class Detector(ProseReader):
             self.reject(f"{what} is missing or malformed")
         return found
 
+    def value_until(self, watch: Watch, sink: Sink) -> Reading[Found | None]:
+        """Pass a value's text to `sink` up to a marker. Control tokens in it are content."""
+        if sink == self.argue_string:
+            self.write = self.argue
+            return self.until(watch, sink, sink, STRING_BREAKS)
+        self.write = sink
+        return self.until(watch, sink, sink)
+
     def at_closer(self) -> Reading[bool]:
         """Whether a tag that closes the call comes next."""
         calls = self._calls
@@ -293,7 +309,8 @@ class Detector(ProseReader):
             if self.ended:
                 raise Unfinished
             if scanner.in_string and not scanner.held:
-                self.stops, self.sink = STRING_BREAKS, sink
+                self.awaited, self.usual_stops = _IN_STRING, STRING_BREAKS
+                self.write = self.sink = sink
             yield
 
     def _abandon_call(self) -> None:

@@ -135,7 +135,7 @@ class Literals(Syntax):
             reader.argue(scalar)
         elif self.raw_quote:  # Gemma sometimes leaves out a string's first quote, or both
             (text := Gathered()).add(found.field("word"))
-            if not (yield from reader.until(self._unopened_ends[closer], text.add, text.add)):
+            if not (yield from reader.value_until(self._unopened_ends[closer], text.add)):
                 raise Unfinished
             reader.argue(f'"{escape(str(text))}"')
         else:
@@ -146,7 +146,7 @@ class Literals(Syntax):
         watch = self._raw_end if opener.label == "raw" else _STRING_ENDS[quote.removeprefix("r")]
         sink = reader.argue_string
         reader.argue('"')
-        while found := (yield from reader.until(watch, sink, sink)):
+        while found := (yield from reader.value_until(watch, sink)):
             if found.label == "end":
                 reader.argue('"')
                 return

@@ -76,7 +76,7 @@ class Nested(Syntax):
         if reader.ended:
             raise Unfinished
         value = RawValue(reader, types)
-        while found := (yield from reader.until(self._close, value.sink, value.sink)):
+        while found := (yield from reader.value_until(self._close, value.sink)):
             if found.field("key") == key:
                 value.close()
                 return

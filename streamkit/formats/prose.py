@@ -11,10 +11,12 @@ from streamkit.formats.openers import Opener
 from streamkit.formats.reader import Reader, Reading
 from streamkit.formats.templates import TOKEN
 from streamkit.formats.watch import Found, Watch
-from streamkit.machine import Sink
 
 if TYPE_CHECKING:
     from streamkit.turn import Turn
+
+BACKTICK = frozenset("`")
+"""The only character that `say` does more with than write it."""
 
 _WORD = re.compile(r"[\w.:-]*")
 _FIRST = re.compile(f"\n*(?:{TOKEN.pattern}|.)", re.DOTALL)
@@ -29,9 +31,8 @@ class ProseReader(Reader):
         self.turn = turn
         self.format = turn.format
         self.kind: BlockKind = "text"
-        self.write: Sink = self.write_first
+        self.write = self.write_first
         self.is_open = self.fenced = False
-        self.last = "\n"  # the prose's latest characters
 
     def watch(self, key: Any, make: Callable[[], Watch]) -> Watch:
         """A watch that depends only on the format and `key`, made once."""
@@ -80,7 +81,7 @@ class ProseReader(Reader):
 
     def prose(self, watch: Watch) -> Reading[Found | None]:
         """Say everything up to a marker, passing over call markup that does not commit."""
-        while found := (yield from self.until(watch, self.say, self.say_token)):
+        while found := (yield from self.until(watch, self.say, self.say_token, BACKTICK)):
             if not isinstance(found.label, Opener) or self.commits(found):
                 return found
             self.say_instead(found)

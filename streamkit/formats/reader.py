@@ -1,8 +1,7 @@
 """The base of the machines that read a model's text.
 
 A reader's grammar is a generator that reads like a parser of the whole text, and yields when it
-has to wait for more. While it waits for a marker, text that cannot begin one skips the grammar
-and goes straight to its sink.
+has to wait for more. While it waits for a marker, text that cannot begin one skips the grammar.
 """
 
 from collections.abc import Callable, Generator
@@ -11,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 from streamkit.errors import StreamError
 from streamkit.events import Event
 from streamkit.formats.templates import TOKEN, TOKEN_END, TOKEN_START
-from streamkit.formats.watch import Found, Outcomes, Watch
+from streamkit.formats.watch import Found, Outcome, Watch
 from streamkit.lookahead import SLICE
 from streamkit.machine import Machine, Sink
 
@@ -19,7 +18,7 @@ T = TypeVar("T")
 Reading: TypeAlias = Generator[None, None, T]
 
 MAX_GATHERED = 16 * 1024 * 1024
-NO_CONTROLS: frozenset[str] = frozenset()
+NOTHING: frozenset[str] = frozenset()
 
 
 class Gathered(list[str]):
@@ -40,15 +39,19 @@ class Gathered(list[str]):
 class Reader(Machine[Any, Event]):
     """Runs a grammar over text in which real control tokens are marked."""
 
+    write: Sink  # takes text that has none of `stops`
+    sink: Sink  # takes other text, once it is known to be no marker
+    usual_stops: frozenset[str]
+
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self.emit = emit
-        self.controls = NO_CONTROLS
+        self.controls = NOTHING
         self.buffer = ""
         self.ended = self.was_cut = False
         self.grammar: Reading[None] | None = None
-        self.sink: Sink = self.unread
-        self.stops: frozenset[str] | None = None  # if set, text without them goes to the sink
-        self._awaited: Outcomes | None = None
+        self.stops: frozenset[str] | None = None  # None while no text may go straight to `write`
+        self.last = "\n"  # the latest characters written
+        self.awaited: dict[str, Outcome] | None = None
 
     # Driving the grammar.
 
@@ -56,17 +59,18 @@ class Reader(Machine[Any, Event]):
         """Take more text. The grammar goes on only if what it waits for is now decided."""
         stops = self.stops
         if stops is not None and stops.isdisjoint(text):
-            sink = self.sink
-            sink(text)
-            return None if stops else self.sink
+            self.last, write = text, self.write
+            write(text)
+            return None if stops else self.write
         if len(text) > SLICE:
             for start in range(0, len(text), SLICE):
                 self.read(text[start : start + SLICE])
-        elif self._awaited is None:
+        elif self.awaited is None:
             self.buffer += text
             self._resume()
         else:
-            released, self.buffer, self.stops, found = self._awaited[self.buffer + text]
+            released, self.buffer, found = self.awaited[self.buffer + text]
+            self.stops = None if self.buffer else self.usual_stops
             if released:
                 self.sink(released)
             if found is not None:
@@ -84,7 +88,7 @@ class Reader(Machine[Any, Event]):
         self.grammar = None
 
     def _resume(self) -> None:
-        self.stops = self._awaited = None
+        self.stops = self.awaited = None
         if self.grammar is None:
             self.start_grammar()
         next(self.grammar, None)  # type: ignore[arg-type]
@@ -95,20 +99,26 @@ class Reader(Machine[Any, Event]):
 
     # What grammars are made of.
 
-    def until(self, watch: Watch, sink: Sink, on_token: Sink) -> Reading[Found | None]:
+    def until(
+        self, watch: Watch, sink: Sink, on_token: Sink, notable: frozenset[str] = NOTHING
+    ) -> Reading[Found | None]:
         """Pass text to `sink`, and stray control tokens to `on_token`, up to the next marker.
 
-        At the end of the text it returns None, leaving any unfinished marker in `buffer`.
+        Text without `notable` characters may go to `write` instead. At the end of the text it
+        returns None, leaving any unfinished marker in `buffer`.
         """
         markers = watch[self.controls]
         while True:
-            self.sink = sink
-            released, self.buffer, stops, found = markers.anywhere[self.buffer]
-            if released:
-                sink(released)
+            if self.buffer:
+                released, self.buffer, found = markers.anywhere[self.buffer]
+                if released:
+                    sink(released)
+            else:
+                found = None
             if not found:
                 if not self.ended:
-                    self._awaited, self.stops = markers.anywhere, stops
+                    self.awaited, self.sink = markers.anywhere, sink
+                    self.usual_stops = markers.stops[notable]
                     yield
                     continue
                 found = markers.last(self.buffer) if self.buffer else None
@@ -126,7 +136,7 @@ class Reader(Machine[Any, Event]):
             if self.ended:
                 found = markers.last(self.buffer) if self.buffer else None
                 break
-            self._awaited = markers.at_start
+            self.awaited = markers.at_start
             yield
         if not found or found.label is None:
             return None

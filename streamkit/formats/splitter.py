@@ -92,7 +92,6 @@ class Splitter(ProseReader):
     def pass_text(self, text: str) -> None:
         """Like `say`, for text whose markup is left to `detect_tools`."""
         self.write(text)
-        self.sink = self.write  # now that the block is open
 
     def pass_token(self, token: str) -> None:
         if not self.is_open:

@@ -153,7 +153,7 @@ class Tagged(Syntax):
             raise Unfinished
         value = RawValue(reader, STRING if in_cdata and "string" in types else types)
         watch = self._cdata_end if in_cdata else self._value_end
-        while found := (yield from reader.until(watch, value.sink, value.sink)):
+        while found := (yield from reader.value_until(watch, value.sink)):
             if _ends_value(found, unused):
                 value.close()
                 return

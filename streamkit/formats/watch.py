@@ -1,13 +1,17 @@
 """Sets of labelled markers, and what becomes of a text that is searched for them."""
 
 import re
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Iterable, Sized
+from functools import cached_property
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from streamkit.formats.templates import TOKEN, TOKEN_START, each, pattern_of
 from streamkit.lookahead import MORE, Markers
+
+K = TypeVar("K", bound=Sized)
+V = TypeVar("V")
 
 _MAX_REMEMBERED, _LONGEST_REMEMBERED = 4096, 128
 
@@ -29,40 +33,43 @@ class Found(Struct, gc=False):
         return self.fields.get(name, "")
 
 
-Outcome: TypeAlias = tuple[str, str, frozenset[str] | None, Found | Literal[False] | None]
-"""The text that is released; the rest; if none is left, the characters that can begin a marker;
-and the marker that starts the rest: False if none can, or None while more text must decide."""
+Outcome: TypeAlias = tuple[str, str, Found | Literal[False] | None]
+"""The text that is released, the rest, and the marker that starts the rest: False if none can,
+or None while only more text can tell."""
 
 
-class Outcomes(dict[str, Outcome]):
-    """Markup, and text that looks like it, comes in few spellings, so searches are remembered."""
+class Remembered(dict[K, V]):
+    """A function's results for short keys, at the price of a look-up.
 
-    def __init__(self, search: Callable[[str], Outcome]) -> None:
-        self._search = search
+    Markup, and text that looks like it, comes in few spellings.
+    """
 
-    def __missing__(self, text: str) -> Outcome:
-        outcome = self._search(text)
-        if len(text) <= _LONGEST_REMEMBERED:
+    def __init__(self, function: Callable[[K], V]) -> None:
+        self._function = function
+
+    def __missing__(self, key: K) -> V:
+        value = self._function(key)
+        if len(key) <= _LONGEST_REMEMBERED:
             if len(self) >= _MAX_REMEMBERED:
                 self.clear()
-            self[text] = outcome
-        return outcome
+            self[key] = value
+        return value
 
 
 class BoundWatch(Markers):
     """A watch, compiled for one tokenizer's control tokens.
 
     Index `anywhere` with a text to search it, or `at_start` for a marker that must come first.
+    `stops` adds to some characters those that can begin a marker.
     """
 
     def __init__(self, entries: list[tuple[Any, str]], controls: frozenset[str]) -> None:
         super().__init__(*(pattern_of(template, controls) for _, template in entries), TOKEN)
         labels = [*(label for label, _ in entries), None]
         self._labels = dict(reversed(list(zip(self.patterns, labels, strict=True))))
-        characters = set("~ \t\r\n\\").union(*(template for _, template in entries))
-        self._starts = frozenset(filter(self.could_begin, characters))
-        self._start = re.compile(f"[{re.escape(''.join(self._starts))}{TOKEN_START}{MORE}]")
-        self.anywhere, self.at_start = Outcomes(self._anywhere), Outcomes(self._at_start)
+        self._characters = set("~ \t\r\n\\").union(*(template for _, template in entries))
+        self.anywhere, self.at_start = Remembered(self._anywhere), Remembered(self._at_start)
+        self.stops = Remembered(self._stops)
 
     def last(self, text: str) -> Found | None:
         """The marker that starts `text`, given that no more will come."""
@@ -71,21 +78,28 @@ class BoundWatch(Markers):
 
     def _anywhere(self, text: str) -> Outcome:
         start, match = self.find(text)
-        rest = text[start:]
-        return text[:start], rest, None if rest else self._starts, match and self._found(match)
+        return text[:start], text[start:], match and self._found(match)
 
     def _at_start(self, text: str) -> Outcome:
         start, match = self.find(text, anchored=True)
-        return "", text, None, False if start else match and self._found(match)
+        return "", text, False if start else match and self._found(match)
 
     def _found(self, match: re.Match[str], at_end: bool = False) -> Found:
         fields, text = match.groupdict(), match.string
         end = match.end("peek") if "peek" in fields else match.end()
         return Found(self._labels[match.re], text[match.start() : end], text[end:], fields, at_end)
 
+    def _stops(self, others: frozenset[str]) -> frozenset[str]:
+        return others.union(filter(self.could_begin, self._characters))
+
+    @cached_property
+    def _searcher(self) -> re.Pattern[str]:
+        """`re` skips quickly to a first character, but only if the pattern starts with its set."""
+        starts = re.escape("".join(self._stops(frozenset([TOKEN_START, MORE]))))
+        return re.compile(rf"[{starts}](?<=(?={self._partial.pattern})[\s\S])")
+
     def _search(self, text: str) -> re.Match[str] | None:
-        starts = (found.start() for found in self._start.finditer(text))
-        return next(filter(None, (self._partial.match(text, start) for start in starts)), None)
+        return self._searcher.search(text)
 
 
 class Watch(dict[frozenset[str], BoundWatch]):
