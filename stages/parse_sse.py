@@ -13,6 +13,7 @@ MAX_FRAME = 16 * 2**20
 # After LF CR, only the next byte tells whether the blank line's end is CR or CRLF.
 _FRAME_END = re.compile(rb"\n\n|\r\r|\n\r(?:\n|(?=[^\n]))")
 _LONGEST_PARTIAL_END = 2
+_CR = ord("\r")
 
 
 class _Splitter(Machine[bytes, Frame]):
@@ -22,19 +23,27 @@ class _Splitter(Machine[bytes, Frame]):
         self._rest = bytearray()
 
     def feed(self, chunk: bytes) -> None:
-        if not isinstance(chunk, bytes | bytearray):
-            raise misfit("parse_sse", chunk, "Give it the response's bytes.")
-        if self._rest or b"\r" in chunk or len(chunk) > self._max_frame:
+        if type(chunk) is not bytes:
+            if not isinstance(chunk, bytes | bytearray):
+                raise misfit("parse_sse", chunk, "Give it the response's bytes.")
+            chunk = bytes(chunk)
+        end = _crlf_end(chunk) if _CR in chunk else b"\n\n"
+        if self._rest or not end or len(chunk) > self._max_frame:
             self._search(chunk)
             return
-        *frames, rest = bytes(chunk).split(b"\n\n")
-        self._rest += rest
+        frames = chunk.split(end)
+        if rest := frames.pop():
+            self._rest += rest
         for frame in frames:
-            self.emit(Frame(frame + b"\n\n"))
+            self.emit(Frame(frame + end))
 
     def finish(self) -> None:
         if self._rest:
             self.emit(Frame(bytes(self._rest)))
+
+    @property
+    def held(self) -> str:
+        return self._rest.decode(errors="replace")
 
     def _search(self, chunk: bytes) -> None:
         resume = max(len(self._rest) - _LONGEST_PARTIAL_END, 0)
@@ -54,6 +63,12 @@ class _Splitter(Machine[bytes, Frame]):
                 status=502,
                 code="frame_too_large",
             )
+
+
+def _crlf_end(chunk: bytes) -> bytes:
+    """What ends a frame, if every line of `chunk` ends in CRLF."""
+    uniform = chunk.count(b"\r") == chunk.count(b"\r\n") == chunk.count(b"\n")
+    return b"\r\n\r\n" if uniform else b""
 
 
 def parse_sse(*, max_frame: int = MAX_FRAME) -> Pipeline[bytes, Frame]:

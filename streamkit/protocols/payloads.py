@@ -16,12 +16,11 @@ from streamkit.protocols.frames import Frame, Json, fields
 END_MARKER = "[DONE]"
 
 _LENIENT = json.JSONDecoder(strict=False)  # takes raw control characters inside strings
-_EVENT_LINE = re.compile(rb"event: ([\w.]{1,80})\n")
+_EVENT_LINE = re.compile(rb"event: ?([\w.]{1,80})\n")
 _SPACE = re.compile(r"\s*")
 _WHOLE_FRAME = re.compile(rb"[\r\n](?:\r|(?<=\n)\n|\r\n)\Z")
 _decode_object = Decoder(dict).decode
-_decode_string = Decoder(str).decode
-_CR, _BACKSLASH = b"\r\\"
+_CR = ord("\r")
 _FIELDS = ("event", "data", "", "id", "retry")
 
 
@@ -92,12 +91,12 @@ def read_plain(wire: bytes) -> tuple[str | None, Json] | None:
     """The name and payload (empty for `[DONE]`) of a frame that is written in the usual way."""
     if _CR in wire and _CR in (wire := wire.replace(b"\r\n", b"\n")):
         return None
-    head, _, data = wire.partition(b"data: ")
+    head, _, data = wire.partition(b"data:")
     if data.find(b"\n") != len(data) - 2 or data[-1:] != b"\n":
         return None
     try:
         name = _event_name(head) if head else None
-        if data == b"[DONE]\n\n":
+        if data in (b" [DONE]\n\n", b"[DONE]\n\n"):
             return name, {}
         return (name, payload) if (payload := _decode_object(data)) else None
     except (ValueError, DecodeError, RecursionError):
@@ -109,33 +108,6 @@ def _event_name(head: bytes) -> str:
     if not (line := _EVENT_LINE.fullmatch(head)):
         raise ValueError  # which keeps long or odd heads out of the cache
     return line[1].decode()
-
-
-class TextPattern:
-    """A frame with a gap for one string: what a mold is to another server's frames."""
-
-    __slots__ = ("_head", "_tail")
-
-    def __init__(self, head: bytes, tail: bytes) -> None:
-        self._head, self._tail = head + b'"', b'"' + tail
-
-    @classmethod
-    def around(cls, text: str, wire: bytes) -> "TextPattern | None":
-        """The pattern of a frame, if there is no doubt about where its `text` is."""
-        if _BACKSLASH in wire:
-            return None
-        pieces = wire.split(f'"{text}"'.encode())
-        return cls(*pieces) if len(pieces) == 2 else None
-
-    def fits(self, wire: bytes) -> bool:
-        """Whether `wire` differs from the pattern's frame in nothing but its text."""
-        if not (wire.startswith(self._head) and wire.endswith(self._tail)):
-            return False
-        try:
-            _decode_string(wire[len(self._head) - 1 : len(wire) - len(self._tail) + 1])
-        except (ValueError, DecodeError):
-            return False
-        return True
 
 
 def salvage(wire: bytes, report: Callable[[str, str], None]) -> Iterator[tuple[str | None, Any]]:

@@ -10,9 +10,9 @@ from streamkit.errors import StreamError, UsageError
 from streamkit.machine import Done, Machine, misfit
 from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Frame, Json
+from streamkit.protocols.patterns import CheckedArguments, Pattern
 from streamkit.protocols.payloads import (
     END_MARKER,
-    TextPattern,
     Unmendable,
     as_dict,
     as_str,
@@ -92,9 +92,13 @@ class Repairer(Machine[Frame, Frame]):
         self.current = _NOTHING
         self.position = 0
         self.over = False  # the stream's last event has been sent
-        self.arguments: CallArguments | None = None  # which the latest legal delta continued
         self._waiting: list[Message] | None = None
-        self._pattern: TextPattern | None = None
+        self._plain: Frame | None = None  # the latest frame that was written in the usual way
+        # Of the latest legal delta:
+        self._pattern: Pattern | None = None
+        self._wire, self._key = b"", ""
+        self._arguments: CheckedArguments | None = None
+        self._misses = 0  # how many deltas in a row have fitted no pattern
         self._held = 0
         self._on_repair = on_repair
         self._logged: tuple[str, ...] = ()
@@ -124,8 +128,13 @@ class Repairer(Machine[Frame, Frame]):
     def stand_for(self, count: int, texts: list[str], arguments: CallArguments | None) -> None:
         """Go on as if the last frame had been `count` legal deltas, of these texts or arguments."""
         self.position += count - 1
-        if self.arguments and arguments:
-            self.arguments.become(arguments)
+        self._pattern = None
+        if self._arguments and arguments:
+            self._arguments.become(arguments)
+
+    def continues(self, frame: Frame, values: Json) -> bool:
+        """Take account of a frame that fits the pattern, unless the rules must see it."""
+        return not self._arguments or self._arguments.passes(values[self._key])
 
     # The machine.
 
@@ -133,14 +142,17 @@ class Repairer(Machine[Frame, Frame]):
         if not isinstance(frame, Frame):
             raise misfit("sanitize", frame, "Put serialize or parse_sse before it.")
         self.position += 1
-        if self._pattern and self._pattern.fits(frame.wire):
-            self.emit(frame)
-            return
-        self._pattern = None
         try:
+            if pattern := self._pattern:
+                if (values := pattern.read(frame.wire)) and self.continues(frame, values):
+                    self._misses = 0
+                    self.emit(frame)
+                    return
+                self._pattern = None
             if not (plain := read_plain(frame.wire)):
                 self._read_slowly(frame)
                 return
+            self._plain = frame
             name, payload = plain
             message = Message(END_MARKER, name, payload, frame, self.position, len(frame.wire))
             self.current = message
@@ -266,14 +278,18 @@ class Repairer(Machine[Frame, Frame]):
         """Pass a message on, as its original bytes if it is unchanged."""
         self.emit(message.frame or write_frame(message.payload, message.name))
 
-    def trust(self, message: Message, arguments: CallArguments | None, text: str = "") -> None:
-        """A delta was legal as it came, so others like it are too until something changes.
+    def trust(self, arguments: CheckedArguments | None, key: str, *others: str) -> None:
+        """The current delta is legal, so the next is too if it differs only under these keys.
 
-        It continues `arguments`, or else has a `text` that the rules do not look into.
+        Its text, under `key`, continues `arguments`, or else the rules do not look into it.
         """
-        self.arguments = arguments
-        if text and message.frame and message.position == self.position:
-            self._pattern = TextPattern.around(text, message.frame.wire)
+        self._arguments, self._key = arguments, key
+        frame = self.current.frame
+        if frame and frame is self._plain and self.current.position == self.position:
+            self._misses += 1
+            if self._misses < 8 or self._misses % 16 == 0:  # with logprobs, say, none ever fits
+                self._pattern = Pattern.of(frame.wire, (key, *others), self._wire or frame.wire)
+            self._wire = frame.wire
 
     def _read_slowly(self, frame: Frame) -> None:
         intact: Frame | None = frame

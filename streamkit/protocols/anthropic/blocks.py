@@ -5,8 +5,8 @@ from typing import Any
 from msgspec import Struct
 
 from streamkit.protocols.anthropic.writer import SIGNATURE, AnthropicWriter
-from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Json
+from streamkit.protocols.patterns import CheckedArguments
 from streamkit.protocols.payloads import Unmendable, as_dict, as_int, as_str, as_text, write_frame
 from streamkit.protocols.repair import COMMENT, ENDINGS, Message, Repairer
 from streamkit.protocols.writer import new_id
@@ -31,7 +31,7 @@ class _Block(Struct, gc=False):
     kind: str
     given: int | None
     start: Json
-    arguments: CallArguments | None = None
+    arguments: CheckedArguments | None = None
     signed: bool = False
     abandoned: bool = False  # no more of its arguments will come
 
@@ -44,7 +44,7 @@ class BlockRepairer(Repairer):
     call_ids: frozenset[str] = frozenset()
 
     _block: _Block | None = None
-    _last_call: CallArguments | None = None
+    _last_call: CheckedArguments | None = None
     _empty_calls: frozenset[int | None] = frozenset()
     _drift = 0  # how far the upstream's indexes are from ours
     _deferred: list[Message] | None = None
@@ -124,7 +124,8 @@ class BlockRepairer(Repairer):
             block.signed = block.signed or field == "signature"
             self._address(message, block, given)
             self.send(message)
-            self.trust(message, None, as_str(delta.get(field)) if field else "")
+            if field and expected is str:
+                self.trust(None, field)
 
     def block_stop(self, message: Message) -> None:
         """Handle content_block_stop."""
@@ -187,10 +188,10 @@ class BlockRepairer(Repairer):
             self.put(content, "id", new_id(AnthropicWriter.call_prefix), "A6", "gave a call an id")
         self.put(content, "input", {}, "A6", "made a call start with empty input")
         self.call_ids |= {content["id"]}
-        block.arguments = self._last_call = CallArguments("A7")
+        block.arguments = self._last_call = CheckedArguments("A7")
 
     def _call_delta(
-        self, message: Message, block: _Block, arguments: CallArguments, given: int | None
+        self, message: Message, block: _Block, arguments: CheckedArguments, given: int | None
     ) -> None:
         if given in self._deferred_starts:
             self._defer(message)
@@ -204,7 +205,7 @@ class BlockRepairer(Repairer):
         self._address(message, block, given)
         self.send(message)
         if not self._deferred:
-            self.trust(message, arguments)
+            self.trust(arguments, "partial_json")
         elif arguments.whole:
             self.report("A4", "moved a call's arguments ahead of what interrupted them")
             self._replay()

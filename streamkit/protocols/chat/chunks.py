@@ -10,7 +10,7 @@ from streamkit.protocols.frames import Json
 from streamkit.protocols.payloads import Unmendable, as_dict, as_str, as_text
 from streamkit.protocols.repair import Repairer
 
-_TEXTS = frozenset(("content", "reasoning", "reasoning_content", "refusal"))
+TEXTS = ("content", "reasoning", "reasoning_content", "refusal")
 
 
 class Entry(Struct, gc=False):
@@ -40,10 +40,10 @@ class ShapeRepairer(Repairer):
                 delta = self._add_delta(entry)
             text = ""
             for key, value in delta.items():
-                if value is not None and key in _TEXTS:
+                if value is not None and key in TEXTS:
                     if type(value) is not str:
                         self._mend_texts(delta)
-                        text = next(filter(None, map(delta.get, _TEXTS)), "")
+                        text = next(filter(None, map(delta.get, TEXTS)), "")
                         break
                     text = text or value
             fragments: Sequence[Fragment] = ()
@@ -85,7 +85,7 @@ class ShapeRepairer(Repairer):
     def _mend_texts(self, delta: Json) -> None:
         self.mend("C3", "turned a text field into a string")
         thinking = ""
-        for key in _TEXTS:
+        for key in TEXTS:
             if type(value := delta.get(key)) in (list, dict):
                 delta[key] = _text_of(value)
                 thinking += "".join(_text_of(as_dict(p).get("thinking")) for p in _parts(value))

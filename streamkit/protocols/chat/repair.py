@@ -6,11 +6,11 @@ from typing import Any
 from msgspec import Struct
 
 from streamkit.errors import StreamError
-from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.chat.calls import Call, Calls, Fragment, whole_name
-from streamkit.protocols.chat.chunks import Entry, ShapeRepairer
+from streamkit.protocols.chat.chunks import TEXTS, Entry, ShapeRepairer
 from streamkit.protocols.chat.writer import DONE, ChatWriter, openai_error
 from streamkit.protocols.frames import Frame, Json
+from streamkit.protocols.patterns import CheckedArguments
 from streamkit.protocols.payloads import (
     END_MARKER,
     Unmendable,
@@ -98,14 +98,14 @@ class ChatRepairer(ShapeRepairer):
             return
         if not head:
             self._head = head = _head_of(message)
-        if (
-            chunk.get("id") == head["id"]
+        same = chunk.get("id") == head["id"]
+        self._chunks_with_the_id += same
+        if not (
+            same
             and chunk.get("model") == head["model"]
             and chunk.get("object") == _OBJECT
             and type(chunk.get("created")) is int
         ):
-            self._chunks_with_the_id += 1
-        else:
             self._mend_head(chunk, entries)
         if chunk.get("usage") is not None:
             usage = self.object_at(chunk, "usage", "C9")
@@ -167,13 +167,14 @@ class ChatRepairer(ShapeRepairer):
             continued = self._fragment(choice, entry.given, fragment)
         if entry.reason is not None:
             self._finish_reason(choice, entry)
-        elif known and continued:
-            self.trust(self.current, continued)
-        elif known and not entry.fragments and len(self.current.view) == 1:
-            self.trust(self.current, None, entry.text)
+        elif known and len(self.current.view) == 1 and self._chunks_with_the_id > 1:
+            if entry.text and not entry.fragments:
+                self.trust(None, *filter(entry.delta.get, TEXTS))
+            elif continued and len(entry.fragments) == 1:
+                self.trust(continued, "arguments")
 
-    def _fragment(self, choice: _Choice, given: int, fragment: Fragment) -> CallArguments | None:
-        """Mend one fragment. If it only continues a call, return that call's arguments."""
+    def _fragment(self, choice: _Choice, given: int, fragment: Fragment) -> CheckedArguments | None:
+        """Mend one fragment. If it only continues a call's arguments, return those."""
         calls = choice.calls = choice.calls or Calls()
         call = continued = calls.find(fragment)
         entry = fragment.json
@@ -195,7 +196,8 @@ class ChatRepairer(ShapeRepairer):
                 later = self._fragments_ahead(given, fragment)
                 following = _following(call.first, later, self.current)
             self.mend_fragment(function, "arguments", call.arguments, following)
-        return call.arguments if continued else None
+            return continued.arguments if continued else None
+        return None
 
     def _begin_call(self, calls: Calls, fragment: Fragment, later: list[Fragment]) -> Call:
         entry = fragment.json

@@ -5,6 +5,7 @@ from typing import Any
 
 from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Frame, Json
+from streamkit.protocols.patterns import CheckedArguments
 from streamkit.protocols.payloads import (
     Unmendable,
     as_dict,
@@ -45,11 +46,22 @@ class OutputRepairer(Repairer):
         self.items = Items()
         self.sequence = self.given_sequence = -1  # the last number sent, and the upstream's
         self.numbers_rise = True
-        self._pieces: list[str] = []
+        self.last: Frame | None = None  # the latest event, as it came
+        self._pieces: list[str] = []  # of the value that the latest delta continued
 
     def stand_for(self, count: int, texts: list[str], arguments: CallArguments | None) -> None:
         super().stand_for(count, texts, arguments)
         self._pieces[:] = texts
+
+    def continues(self, frame: Frame, values: Json) -> bool:
+        number, text = values["sequence_number"], values["delta"]
+        if number <= self.sequence or (self._arguments and not self._arguments.passes(text)):
+            return False
+        self.hold(len(text))
+        self._pieces.append(text)
+        self.sequence = self.given_sequence = number
+        self.last = frame
+        return True
 
     def forward(self, message: Message) -> None:
         """Send an upstream's event, numbered after the last one sent."""
@@ -163,7 +175,7 @@ class OutputRepairer(Repairer):
         self._address(payload, item, part)
         self.forward(message)
         self._pieces = part.pieces
-        self.trust(message, arguments)
+        self.trust(arguments, "delta", "sequence_number")
 
     def value_done(self, message: Message, channel: Channel) -> None:
         """Handle a value's done event."""
@@ -267,7 +279,7 @@ class OutputRepairer(Repairer):
                 raise Unmendable("R3", "a call has no name")
             added[CALL_CHANNELS[kind].field] = ""
             item.parts[""] = [Part(CALL_CHANNELS[kind])]
-            item.arguments = CallArguments("R7") if kind == "function_call" else None
+            item.arguments = CheckedArguments("R7") if kind == "function_call" else None
         elif kind == "message":
             added.update(role="assistant", content=[])
             item.parts["content"] = []

@@ -2,7 +2,7 @@
 
 from streamkit.errors import StreamError
 from streamkit.protocols.chat.writer import DONE
-from streamkit.protocols.frames import DeltaFrame, Frame, Json
+from streamkit.protocols.frames import DeltaFrame, Json
 from streamkit.protocols.payloads import (
     END_MARKER,
     Unmendable,
@@ -38,7 +38,6 @@ class ResponsesRepairer(OutputRepairer):
 
     _response: Json | None = None  # as it was created
     _given_id = ""
-    _last: Frame | None = None
     _error: StreamError | None = None
     _marked = False  # the last event was [DONE]
 
@@ -75,7 +74,7 @@ class ResponsesRepairer(OutputRepairer):
             self.report("R1", "dropped an event that was sent twice")
         else:
             self._marked = False
-            self._last = message.frame or self._last
+            self.last = message.frame or self.last
             self._event(message)
 
     def conclude(self) -> None:
@@ -104,7 +103,7 @@ class ResponsesRepairer(OutputRepairer):
         number = message.payload.get("sequence_number")
         if number != self.given_sequence or not (self.numbers_rise and message.frame):
             return False
-        return message.frame == self._last or type(message.frame) is DeltaFrame
+        return message.frame == self.last or type(message.frame) is DeltaFrame
 
     def _event(self, message: Message) -> None:
         kind, payload = message.kind, message.payload
