@@ -118,6 +118,30 @@ async def test_beats_and_then_gives_up_on_a_silent_app(protocol):
     assert b"sent nothing for 0.1 s" in sse
 
 
+@pytest.mark.parametrize("reads", [1, 2], ids=["not the stream", "not its error"])
+async def test_a_client_that_stops_reading_is_dropped(reads):
+    stopped, sent = [], []
+
+    async def app(scope, receive, send):
+        headers = [(b"content-type", b"text/event-stream")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        body = CASES["a-cut-in-text"]["sse"]
+        try:
+            await send({"type": "http.response.body", "body": body, "more_body": True})
+            await forever()
+        finally:
+            stopped.append(True)
+
+    async def send(message):
+        sent.append(message)
+        if len(sent) > reads:
+            await forever()
+
+    scope = {"type": "http", "method": "POST", "path": "/v1/messages"}
+    await asyncio.wait_for(SanitizeMiddleware(app, stall_timeout=0.02)(scope, forever, send), 30)
+    assert (stopped, len(sent)) == ([True], reads + 1)
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 async def test_recovers_markup_with_the_tools_of_the_request(protocol):
     app = Upstream(written(protocol, Text("<think>Hm.</think>"), Text(call(city="Oslo"))))

@@ -143,6 +143,24 @@ async def test_a_stalled_upstream_is_closed():
     assert b"sent nothing" in sse
 
 
+async def test_only_a_stream_must_have_its_status_in_time():
+    asked, late = [], asyncio.Event()
+
+    async def slow(scope, receive, send):
+        if scope["type"] == "http":
+            asked.append(True)
+            await late.wait()
+            await Upstream(b"{}", headers={})(scope, receive, send)
+
+    async with proxied(slow, stall_timeout=0.05) as client:
+        whole = asyncio.create_task(client.post("/v1/messages", json={"x": '"stream": true'}))
+        await until(lambda: asked)
+        streamed = await client.post("/v1/messages", json={"stream": True})
+        late.set()
+        assert (await whole).content == b"{}"
+    assert (streamed.status_code, streamed.json()["type"]) == (504, "error")
+
+
 async def test_a_request_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(proxy, "MAX_REQUEST", 10)
     upstream = Upstream()

@@ -48,7 +48,7 @@ class _ResponsesHeartbeat(Heartbeat):
             self._latest = frame
             if self._added:
                 frame = Frame(frame.mold.sample(frame.text, frame.number + self._added))
-        elif frame.wire.startswith(b"event: response.") or frame.json():
+        elif frame.wire.startswith((b"event: response.", b'data: {"')) or frame.json():
             self._first, self._latest = self._first or frame, frame
             if self._added:
                 frame = self._renumbered(frame.json())

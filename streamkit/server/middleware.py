@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from streamkit.errors import StreamError
 from streamkit.mending import Mender, Options, checked_options, is_event_stream
+from streamkit.protocols.writer import log
 from streamkit.silence import Watch, checked_seconds, helpers
 from streamkit.stages.stall_timeout import stalled
 
@@ -19,9 +20,10 @@ MAX_REQUEST = 64 * 2**20
 class SanitizeMiddleware:
     """Mends the Anthropic and OpenAI streams with which `app` answers a POST.
 
-    `keep_alive` and `stall_timeout` are in seconds, as for the stages of those names. The other
-    options are those of `streamkit.mending.Options`. An app that fails in mid-stream, or whose
-    stream cannot be mended, is stopped, and the client gets the protocol's error.
+    `keep_alive` and `stall_timeout` are in seconds, as for the stages of those names, and a client
+    that reads nothing for `stall_timeout` is dropped. The other options are those of
+    `streamkit.mending.Options`. An app that fails in mid-stream, or whose stream cannot be mended,
+    is stopped, and the client gets the protocol's error.
     """
 
     def __init__(
@@ -86,21 +88,21 @@ class _Exchange:
             starts = message["type"] == "http.response.start"
             await (self._start(message) if starts else self._send(message))
             return
-        self._app_is_sending = True
+        self._app_is_sending, self._source.last_seen = True, monotonic()
         if self._beat_sent:
             await self._beat_sent.wait()
         if mender.done:
             return
-        body = mender.feed(bytes(message.get("body", b"")))
-        if not (mender.done or message.get("more_body")):
-            await self._send({"type": "http.response.body", "body": body + mender.end()})
-        elif mender.done:
+        body, more = mender.feed(bytes(message.get("body", b""))), message.get("more_body", False)
+        if more and not mender.done:
+            if body:
+                await self._send({"type": "http.response.body", "body": body, "more_body": True})
+        else:
+            body += b"" if mender.done else mender.end()
             await self._send({"type": "http.response.body", "body": body})
-            if message.get("more_body"):
+            if more:
                 self._tasks.cancel_scope.cancel()
                 await anyio.lowlevel.checkpoint()
-        elif body:
-            await self._send({"type": "http.response.body", "body": body, "more_body": True})
         self._app_is_sending = False
         self._source.last_seen = monotonic()
 
@@ -144,7 +146,14 @@ class _Exchange:
                 sent.set()
 
     async def _end_a_stall(self, mender: Mender, seconds: float) -> None:
-        while not mender.done:
+        while True:
             await self._source.wait_for_silence(seconds)
-            if await self.end(stalled(seconds)):
-                self._tasks.cancel_scope.cancel()
+            if mender.done and not self._app_is_sending:
+                return
+            if mender.heartbeat:  # or else it is no model's stream
+                break
+        if self._app_is_sending:
+            log.warning("A client read nothing for %g s, and is dropped.", seconds)
+        with anyio.move_on_after(seconds):  # it may not read the error either
+            await self.end(stalled(seconds))
+        self._tasks.cancel_scope.cancel()

@@ -1,9 +1,11 @@
 """A reverse proxy to one upstream, with the sanitizer in front."""
 
+import re
 from collections.abc import Collection, Iterable
 from typing import Unpack
 
 import aiohttp
+import anyio
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 from yarl import URL
@@ -16,7 +18,7 @@ from streamkit.server.middleware import MAX_REQUEST, SanitizeMiddleware
 from streamkit.server.response import cancel_on_disconnect
 from streamkit.silence import helpers
 from streamkit.stages.keep_alive import INTERVAL
-from streamkit.stages.stall_timeout import PATIENCE
+from streamkit.stages.stall_timeout import PATIENCE, stalled
 
 CONNECT_TIMEOUT = 30.0
 
@@ -33,6 +35,7 @@ _HOP_BY_HOP = {
 }
 _OURS_TO_SET = {b"host", b"content-length", b"accept-encoding", b"expect"}
 _DECODED = ("gzip", "deflate", "br", "zstd")
+_ASKS_FOR_STREAM = re.compile(rb'"stream"\s*:\s*true')
 
 
 def proxy_app(
@@ -48,7 +51,7 @@ def proxy_app(
     Web pages may call it only from `allow_origins`. The other options are those of
     `SanitizeMiddleware`.
     """
-    forwarder = _Forwarder(_checked_url(upstream))
+    forwarder = _Forwarder(_checked_url(upstream), stall_timeout)
     app = SanitizeMiddleware(
         forwarder, keep_alive=keep_alive, stall_timeout=stall_timeout, **options
     )
@@ -68,8 +71,8 @@ def _checked_url(upstream: str) -> URL:
 
 
 class _Forwarder:
-    def __init__(self, upstream: URL) -> None:
-        self._upstream = upstream
+    def __init__(self, upstream: URL, stall_timeout: float | None) -> None:
+        self._upstream, self._stall_timeout = upstream, stall_timeout
         self._session: aiohttp.ClientSession | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -99,8 +102,8 @@ class _Forwarder:
             tasks.start_soon(cancel_on_disconnect, receive, tasks.cancel_scope)
             try:
                 response = await self._request(scope, url, body)
-            except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-                await refusal(scope, _upstream_error("gave no answer", error))(scope, receive, send)
+            except StreamError as error:
+                await refusal(scope, error)(scope, receive, send)
                 return
             del body
             try:
@@ -132,9 +135,16 @@ class _Forwarder:
         pairs = _end_to_end(scope["headers"], _OURS_TO_SET)
         headers = [(name.decode(), value.decode(errors="replace")) for name, value in pairs]
         headers.append(("accept-encoding", "identity"))  # a compressor holds frames back
-        return await self._session.request(
-            scope["method"], url, headers=headers, data=body or None, allow_redirects=False
-        )
+        # A whole answer has no status until it is written, however long that takes.
+        patience = self._stall_timeout if _ASKS_FOR_STREAM.search(body) else None
+        try:
+            with anyio.move_on_after(patience or None):
+                return await self._session.request(
+                    scope["method"], url, headers=headers, data=body or None, allow_redirects=False
+                )
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            raise _upstream_error("gave no answer", error) from None
+        raise stalled(patience or 0)
 
 
 async def _read_body(request: Request) -> bytes:
