@@ -55,8 +55,12 @@ class VLLMEngine(Engine[Tokens]):
     @classmethod
     def _start(cls, arguments: Any) -> Self:
         from vllm.v1.engine.async_llm import AsyncLLM
+        from vllm.v1.metrics.loggers import PrometheusStatLogger
 
-        return cls(AsyncLLM.from_engine_args(arguments))
+        # Only the metrics: its default logger keeps each step's figures until told to print them.
+        loggers = [] if arguments.disable_log_stats else [PrometheusStatLogger]
+        arguments.disable_log_stats = True
+        return cls(AsyncLLM.from_engine_args(arguments, stat_loggers=loggers))
 
     async def generate(
         self, prompt: Sequence[int], sampling: Sampling = DEFAULT_SAMPLING

@@ -104,6 +104,12 @@ async def test_ids_come_without_the_stop_token(engine, script):
     assert (start, finish) == (Start(3), Finish("stop", Usage(3, len(said) + 1)))
 
 
+async def test_vllm_keeps_no_figures_but_its_metrics(engine):
+    assert [type(kept).__name__ for kept in engine.llm.logger_manager.stat_loggers] == [
+        "PrometheusStatLogger"
+    ]
+
+
 async def test_a_repeated_prompt_is_counted_as_cached(engine, script):
     script("la ", ends=False)
     sampling = Sampling(max_tokens=2, extra={"ignore_eos": True})
