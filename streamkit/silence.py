@@ -9,6 +9,8 @@ from contextlib import asynccontextmanager
 from time import monotonic
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from msgspec import Struct
+
 from streamkit.errors import StreamError, UsageError
 from streamkit.machine import Machine, close
 from streamkit.pipeline import Pipeline, Step
@@ -54,17 +56,23 @@ def checked_seconds(name: str, seconds: float) -> float:
 
 def watch_stage(name: str, items: Any, seconds: float, factory: WatchFactory[T]) -> Pipeline[T, T]:
     """Make a stage that tells its watch of each silence of `seconds`."""
-    checked_seconds(name, seconds)
+    start = Watching(factory, checked_seconds(name, seconds))
+    return Pipeline((Step(name, items, items, start, is_machine=False),))
+
+
+class Watching(Struct, Generic[T], frozen=True):
+    """The stage function of `watch_stage`."""
+
+    make_watch: WatchFactory[T]
+    seconds: float
 
     @asynccontextmanager
-    async def start(source: AsyncIterator[T]) -> AsyncIterator[AsyncIterator[T]]:
-        relay = _Relay(factory)
+    async def __call__(self, source: AsyncIterator[T]) -> AsyncIterator[AsyncIterator[T]]:
+        relay = _Relay(self.make_watch)
         async with helpers() as tasks:
             tasks.start_soon(relay.pump, source)
-            tasks.start_soon(relay.watch, seconds)
+            tasks.start_soon(relay.watch, self.seconds)
             yield relay.read()
-
-    return Pipeline((Step(name, items, items, start, is_machine=False),))
 
 
 @asynccontextmanager

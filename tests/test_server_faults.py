@@ -1,6 +1,7 @@
 """The server when requests, clients or the engine misbehave."""
 
 import asyncio
+import gc
 import json
 import logging
 import threading
@@ -12,8 +13,11 @@ from judge import accumulate, violations
 from serving import PATHS, body, tool_loop, until
 from toy_model import Model, client_of, for_chat
 
-from streamkit import Finish, Start, StreamError, UsageError
+from streamkit import Finish, Start, StreamError, Text, UsageError
+from streamkit.engines import Replay
 from streamkit.server.app import create_app
+from streamkit.server.response import PipelineResponse
+from streamkit.stages import keep_alive, serialize
 
 ANTHROPIC, CHAT, RESPONSES = PATHS
 every_protocol = pytest.mark.parametrize("protocol", PATHS)
@@ -139,19 +143,89 @@ async def test_a_disconnect_aborts_generation(stream, choices, said):
         assert len(engine.prompts) == choices
 
 
+class Endless(Model):
+    """Without a token limit, it soon fills a socket that is not read."""
+
+    def __init__(self):
+        super().__init__("unused", model="m" * 2000)
+        self.given = 0
+
+    async def items(self, prompt, sampling):
+        yield Start(1)
+        while sampling.max_tokens is None:
+            self.given += 1
+            yield self.tokenizer.encode("<think>" * 50)
+            await asyncio.sleep(0)
+        yield Finish()
+
+
+async def test_a_client_that_never_reads_gives_up_its_place():
+    engine = Endless()
+    async with client_of(engine, send_timeout=0.05, heartbeat=0.01, max_requests=1) as client:
+        reader, writer = await raw_request(client, PATHS[CHAT], body(CHAT, stream=True))
+        await until(lambda: engine.given and not engine.running)
+        sent = await reader.read()
+        writer.close()
+        assert (await client.post(PATHS[CHAT], json=body(CHAT, max_tokens=1))).status_code == 200
+    assert b"[DONE]" not in sent and not sent.endswith(b"\r\n0\r\n\r\n")
+
+
+async def test_a_client_that_waits_for_the_engine_is_not_dropped():
+    prefilled = asyncio.Event()
+    engine = Scripted(Start(3), "Hi", prefilled, ".", Finish())
+    async with client_of(engine, send_timeout=0.001) as client:
+        asyncio.get_running_loop().call_later(0.1, prefilled.set)
+        response = await client.post(PATHS[CHAT], json=body(CHAT, stream=True))
+    assert accumulate(CHAT, response.content)["text"] == "Hi."
+
+
+async def test_a_frame_waits_for_a_heartbeat_that_is_being_sent():
+    beating, given, sending, sent = asyncio.Event(), asyncio.Event(), [], []
+
+    async def events():
+        await beating.wait()
+        given.set()
+        yield Text("Hi.")
+
+    async def send(message):
+        assert not sending
+        sending.append(message)
+        beating.set()
+        await given.wait()
+        sent.append(sending.pop().get("body", b""))
+
+    names = {"model": "m", "id": "resp_1"}
+    pipeline = serialize(RESPONSES, **names) | keep_alive(RESPONSES, 0.001, **names)
+    await PipelineResponse(pipeline, events())({"type": "http"}, asyncio.Event().wait, send)
+    assert violations(RESPONSES, b"".join(sent)) == []
+    assert accumulate(RESPONSES, b"".join(sent))["text"] == "Hi."
+
+
+async def test_a_send_that_fails_ends_the_response_quietly():
+    async def send(message):
+        raise OSError
+
+    engine = Scripted(Start(3), asyncio.Event())
+    response = PipelineResponse(serialize(ANTHROPIC, model="m"), engine.generate([], None))
+    await response({"type": "http"}, asyncio.Event().wait, send)
+    assert (len(engine.prompts), engine.running) == (1, 0)
+
+
+async def test_no_object_outlives_its_request():
+    async def objects_after(rounds):
+        for protocol in [*PATHS] * rounds:
+            for stream in True, False:
+                await client.post(PATHS[protocol], json=body(protocol, stream=stream))
+        gc.collect()
+        return len(gc.get_objects())
+
+    async with client_of(Replay(for_chat(), "Hi.")) as client:
+        before = await objects_after(10)
+        assert await objects_after(50) - before < 150  # half an object a request
+
+
 async def test_a_client_that_does_not_read_stalls_no_one_else():
-    class Endless(Model):
-        given = 0
-
-        async def items(self, prompt, sampling):
-            yield Start(1)
-            while sampling.max_tokens is None:
-                self.given += 1
-                yield self.tokenizer.encode("<think>" * 50)
-                await asyncio.sleep(0)
-            yield Finish()
-
-    engine = Endless("unused", model="m" * 2000)  # large frames soon fill the socket
+    engine = Endless()
     async with client_of(engine) as client:
         _, writer = await raw_request(client, PATHS[CHAT], body(CHAT, stream=True))
         await until(lambda: engine.given)
@@ -199,9 +273,10 @@ async def test_the_key_guards_every_route_but_health():
         assert await refused(**{"x-api-key": "secret"}) == set()
 
 
-def test_an_empty_key_is_a_mistake():
-    with pytest.raises(UsageError, match="empty"):
-        create_app(Model("Hi."), api_key="")
+@pytest.mark.parametrize("option", [{"api_key": ""}, {"heartbeat": 0}, {"send_timeout": -1}])
+def test_a_setting_that_cannot_work_fails_at_start_up(option):
+    with pytest.raises(UsageError, match=r"is empty|more than 0 seconds"):
+        create_app(Model("Hi."), **option)
 
 
 async def test_a_web_page_cannot_call_it_unless_allowed():

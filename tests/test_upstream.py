@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 from contextlib import aclosing, asynccontextmanager
 
 import pytest
@@ -16,7 +17,7 @@ from streamkit.engines import Sampling, connect
 
 
 @asynccontextmanager
-async def upstream(owner, events, status=200):
+async def upstream(owner, events, status=200, **options):
     """An engine before a server that answers with `events`. `seen` has the requests' bodies."""
     seen, sending = [], []
 
@@ -51,7 +52,7 @@ async def upstream(owner, events, status=200):
         Route("/props", lambda _: JSONResponse({"default_generation_settings": {"n_ctx": 1000}})),
     ]
     async with listening(Starlette(routes=routes)) as url:
-        engine = await connect(f"{url}/v1/", shared_tokenizer(), api_key="key")
+        engine = await connect(f"{url}/v1/", shared_tokenizer(), api_key="key", **options)
         engine.url, engine.seen, engine.sending = url, seen, sending
         yield engine
 
@@ -131,6 +132,7 @@ async def test_parameters_have_each_servers_names_and_fit_its_context(owner, exp
     [
         ({"error": {"message": "Bad schema.", "code": 400}}, 200, 400, "Bad schema."),
         ({"error": {"message": "Bad id."}}, 400, 400, "Bad id."),
+        ({"object": "error", "message": "Bad seed."}, 400, 400, "Bad seed."),
         ({"error": "Unauthorized"}, 401, 502, "status 401"),
         ({"error": {"message": "Full.", "code": 503}}, 503, 503, "status 503"),
         ({"surprise": 1}, 200, 502, "not as expected"),
@@ -147,6 +149,25 @@ async def test_a_stream_that_stops_short_is_no_success():
     async with upstream("vllm", [vllm([7])]) as engine:
         with pytest.raises(StreamError, match="ended before the answer did"):
             await items_of(engine)
+
+
+@pytest.mark.parametrize("said", [[], [vllm([7])]], ids=["in prefill", "in the answer"])
+async def test_an_upstream_that_hangs_fails_and_is_left(said):
+    async with upstream("vllm", [*said, asyncio.Event()], stall_timeout=0.05) as engine:
+        with pytest.raises(StreamError, match="did not answer in time") as failure:
+            await items_of(engine)
+        await until(lambda: not engine.sending)
+    assert failure.value.status == 504
+
+
+async def test_an_upstream_that_never_takes_the_request_fails():
+    async with upstream("vllm", [], stall_timeout=0.05) as engine:
+        engine.context_length = None
+    with (
+        socket.create_server(("127.0.0.1", int(engine.url.rpartition(":")[2]))),
+        pytest.raises(StreamError, match="did not answer in time"),
+    ):
+        await anext(engine.generate([100_000] * 3_000_000))  # more than the sockets hold
 
 
 async def test_leaving_closes_the_connection():

@@ -1,5 +1,6 @@
 """`streamkit serve`."""
 
+import gc
 import logging
 import os
 import sys
@@ -19,6 +20,7 @@ from streamkit.engines import Engine, LocalEngine, Recording, Replay, VLLMEngine
 from streamkit.errors import UsageError, require
 from streamkit.formats import get_format
 from streamkit.server.app import MAX_BODY_BYTES, MAX_REQUESTS, create_app
+from streamkit.stages.stall_timeout import PATIENCE
 
 _SETTINGS = "STREAMKIT_WORKER_SETTINGS"  # how they reach the workers' processes
 _COUNT = click.IntRange(min=1)
@@ -62,6 +64,13 @@ class _Settings(msgspec.Struct):
 @click.option("--max-body-bytes", default=MAX_BODY_BYTES, type=_COUNT)
 @click.option("--max-requests", default=MAX_REQUESTS, type=_COUNT, help="At once, in a worker.")
 @click.option("--heartbeat", default=10.0, type=_POSITIVE, help="A stream's longest silence.")
+@click.option(
+    "--stall-timeout",
+    "send_timeout",
+    default=PATIENCE,
+    type=click.FloatRange(min=0),
+    help="Seconds that an upstream may be silent, or a client not read; 0 for no limit.",
+)
 @click.option("--drain-seconds", default=60, type=_COUNT, help="For open requests, after SIGTERM.")
 def serve(
     arguments: tuple[str, ...],
@@ -153,9 +162,9 @@ def _app(settings: _Settings) -> Starlette:
         engine = Replay(_tokenizer(model, settings), *turns, pace=settings.pace, model=model)
     elif settings.upstream:
         tokenizer = _tokenizer(str(settings.model), settings)
-        connecting = partial(connect, settings.upstream, tokenizer, api_key=settings.upstream_key)
+        keywords = {"api_key": settings.upstream_key, "stall_timeout": options["send_timeout"]}
         with start_blocking_portal() as portal:  # a worker's event loop is already running
-            engine = portal.call(connecting)
+            engine = portal.call(partial(connect, settings.upstream, tokenizer, **keywords))
     elif settings.local:
         device, trusted = settings.device or "cpu", settings.trust_remote_code
         engine = LocalEngine.from_model(
@@ -164,7 +173,10 @@ def _app(settings: _Settings) -> Starlette:
     else:
         flags = settings.engine_flags + ["--trust-remote-code"] * settings.trust_remote_code
         engine = VLLMEngine.from_command_line(str(settings.model), flags)
-    return create_app(engine, **options, closes_engine=True)
+    app = create_app(engine, **options, closes_engine=True)
+    gc.collect()
+    gc.freeze()  # or each full collection would stall every stream to scan the libraries
+    return app
 
 
 def _without_query(record: logging.LogRecord) -> bool:

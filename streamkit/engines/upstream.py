@@ -1,8 +1,9 @@
 """Token servers that are already running: vLLM, SGLang and llama.cpp."""
 
+import asyncio
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import reduce
 from io import BytesIO
 from operator import getitem
@@ -15,12 +16,14 @@ from streamkit.engines.base import DEFAULT_SAMPLING, Engine, Item, Sampling, mod
 from streamkit.engines.vllm import finish_for, without_stop_token
 from streamkit.errors import StreamError, UsageError, require
 from streamkit.events import Chunk, Decoding, Start, Tokens, Usage
+from streamkit.silence import checked_seconds
 from streamkit.stages import parse_sse
+from streamkit.stages.stall_timeout import PATIENCE
 from streamkit.vocabulary import vocabulary_of
 
 Json: TypeAlias = dict[str, Any]
 
-_TIMEOUT = 10  # seconds, for all but generation, whose prefill may take any time
+_TIMEOUT = 10  # seconds, for all but generation, which may wait in a queue
 
 
 class _Server(Struct, frozen=True):
@@ -28,31 +31,36 @@ class _Server(Struct, frozen=True):
 
     url: str
     headers: dict[str, str]
+    stall_timeout: float | None
 
     @asynccontextmanager
     async def open(
         self, path: str, body: Json | None = None, seconds: float | None = _TIMEOUT
     ) -> AsyncIterator[Any]:
-        """A 200's content. Any failure, also in reading it, becomes a `StreamError`."""
+        """A 200's content. Any failure, or a silence of `seconds`, becomes a `StreamError`."""
         aiohttp = require("aiohttp", "serve")
         try:
-            async with aiohttp.request(
-                "POST" if body else "GET",
-                self.url + path,
-                data=body and BytesIO(encode(body)),
-                headers=self.headers,
-                timeout=aiohttp.ClientTimeout(seconds, sock_connect=_TIMEOUT),
-                allow_redirects=False,
-            ) as response:
-                try:
-                    if response.status != 200:
-                        is_json = response.content_type == "application/json"
-                        raise _failure(is_json and await response.json(), response.status)
-                    yield response.content
-                finally:
-                    response.close()  # at once, since a cancelled task cannot wait for it
+            async with AsyncExitStack() as stack:
+                request = aiohttp.request(
+                    "POST" if body else "GET",
+                    self.url + path,
+                    data=body and BytesIO(encode(body)),
+                    headers=self.headers,
+                    timeout=aiohttp.ClientTimeout(sock_connect=_TIMEOUT, sock_read=seconds),
+                    allow_redirects=False,
+                )
+                async with asyncio.timeout(seconds):  # sock_read starts only once all is sent
+                    response = await stack.enter_async_context(request)
+                stack.callback(response.close)  # at once, since a cancelled task cannot wait
+                if response.status != 200:
+                    is_json = response.content_type == "application/json"
+                    raise _failure(is_json and await response.json(), response.status)
+                yield response.content
         # These errors' own messages would quote the URL, and any password in it.
-        except (aiohttp.ClientError, TimeoutError) as error:
+        except TimeoutError:
+            message = "The upstream did not answer in time."
+            raise StreamError(message, status=504, code="timeout") from None
+        except aiohttp.ClientError as error:
             message = f"The connection to the upstream failed ({type(error).__name__})."
             raise StreamError(message, status=503) from None
         except (ValueError, MsgspecError, LookupError, TypeError) as error:
@@ -93,7 +101,9 @@ class _Upstream(Engine[Item]):
         parameters = {self.renamed.get(name, name): value for name, value in chosen.items()}
         body = self._body(list(prompt), parameters, sampling.structural_tag)
         async with (
-            self._server.open(self.path, body | {"stream": True}, seconds=None) as content,
+            self._server.open(
+                self.path, body | {"stream": True}, self._server.stall_timeout
+            ) as content,
             parse_sse().stream(content.iter_any()) as frames,
             aclosing(_events(frames)) as events,
             aclosing(self._read(events, len(prompt))) as items,
@@ -128,12 +138,13 @@ async def _events(frames: AsyncIterator[Any]) -> AsyncGenerator[Json, None]:
 
 def _failure(payload: Any, status: int) -> StreamError:
     """Only a request's own fault is told in the upstream's words."""
-    error = isinstance(payload, dict) and payload.get("error")
+    error = payload.get("error", payload) if isinstance(payload, dict) else payload
     if not isinstance(error, dict):
         error = {"message": error}
     status = error["code"] if isinstance(error.get("code"), int) else status
     if status in (400, 422):
-        return StreamError(f"The upstream refused the request: {error.get('message')}", status=400)
+        cause = error.get("message") or "it gave no reason."
+        return StreamError(f"The upstream refused the request: {cause}", status=400)
     busy = status in (429, 503)
     return StreamError(f"The upstream failed with status {status}.", status=503 if busy else 502)
 
@@ -238,16 +249,19 @@ class _LlamaCpp(_Upstream[Chunk]):
         yield finish_for(reason, Usage(prompt_tokens, event["tokens_predicted"], cached))
 
 
-async def connect(url: str, tokenizer: Any, *, api_key: str | None = None) -> Engine[Any]:
+async def connect(
+    url: str, tokenizer: Any, *, api_key: str | None = None, stall_timeout: float | None = PATIENCE
+) -> Engine[Any]:
     """The engine for the vLLM, SGLang or llama.cpp server at `url`. It needs asyncio.
 
     The server says which it is, its model's name and its context length. `tokenizer` must be that
-    model's.
+    model's. A request fails if the server is silent for `stall_timeout` seconds, unless it is None.
     """
     headers = {"content-type": "application/json"}
     if api_key:
         headers["authorization"] = f"Bearer {api_key}"
-    server = _Server(url.rstrip("/").removesuffix("/v1"), headers)
+    patience = checked_seconds("stall_timeout", stall_timeout) if stall_timeout else None
+    server = _Server(url.rstrip("/").removesuffix("/v1"), headers, patience)
     try:
         card = await server.json("/v1/models", "data", 0)
         if (owner := card.get("owned_by")) == "llamacpp":

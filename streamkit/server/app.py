@@ -14,6 +14,7 @@ from streamkit.events import Event
 from streamkit.formats import Format
 from streamkit.pipeline import StageFunction
 from streamkit.server.guard import Guard
+from streamkit.stages.stall_timeout import PATIENCE
 
 MAX_BODY_BYTES = 16 << 20
 MAX_REQUESTS = 1024
@@ -30,14 +31,15 @@ def create_app(
     max_body_bytes: int = MAX_BODY_BYTES,
     max_requests: int = MAX_REQUESTS,
     heartbeat: float = 10,
+    send_timeout: float | None = PATIENCE,
     closes_engine: bool = False,
 ) -> Starlette:
     """The three protocols on `engine`, as an app to run on asyncio or to mount in your own.
 
     `format` is detected if not given. `chat_template` is a template's text, in place of the
     model's. Your `stages` see each answer's events just before they are serialized. `heartbeat`
-    is the longest silence on a stream, in seconds. With `closes_engine`, the app's shutdown
-    closes the engine.
+    is the longest silence on a stream, and `send_timeout` the longest wait for a client to read,
+    in seconds. With `closes_engine`, the app's shutdown closes the engine.
     """
     if api_key is not None and not api_key.strip():
         raise UsageError("The API key is empty. Give a real one, or none.")
@@ -52,7 +54,7 @@ def create_app(
         if closes_engine:
             await engine.aclose()
 
-    responder = Responder(engine, format, chat_template, stages, heartbeat)
+    responder = Responder(engine, format, chat_template, stages, heartbeat, send_timeout)
     app = Starlette(
         routes=routes(engine, responder, max_body_bytes, max_requests),
         exception_handlers={HTTPException: no_route},

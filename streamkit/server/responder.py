@@ -19,14 +19,8 @@ from streamkit.server.choices import merged
 from streamkit.server.constraints import first_call_only, needs_tag, structural_tag
 from streamkit.server.prompt import Prompt, Prompter
 from streamkit.server.response import PipelineResponse
-from streamkit.stages import (
-    decode,
-    detect_tools,
-    keep_alive,
-    serialize,
-    split_reasoning,
-    stop_at,
-)
+from streamkit.silence import checked_seconds
+from streamkit.stages import decode, detect_tools, keep_alive, serialize, split_reasoning, stop_at
 from streamkit.turn import Turn
 
 
@@ -40,8 +34,11 @@ class Responder:
         chat_template: str | None,
         stages: Sequence[StageFunction[Event, Event]],
         heartbeat: float,
+        send_timeout: float | None,
     ) -> None:
-        self._engine, self._stages, self._heartbeat = engine, stages, heartbeat
+        self._engine, self._stages = engine, stages
+        self._heartbeat = checked_seconds("heartbeat", heartbeat)
+        self._send_timeout = send_timeout and checked_seconds("send_timeout", send_timeout)
         if isinstance(format, str):
             format = get_format(format)
         self.format = format or detect_format(engine.tokenizer, chat_template)
@@ -77,7 +74,7 @@ class Responder:
         if conversation.stream:
             model = self._engine.model
             pipeline |= keep_alive(protocol, self._heartbeat, model=model, id=response_id)
-        return PipelineResponse(pipeline, source)
+        return PipelineResponse(pipeline, source, send_timeout=self._send_timeout)
 
     def _check(self, conversation: Conversation) -> None:
         if conversation.tools and not self._takes_tools:
