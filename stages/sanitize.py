@@ -33,7 +33,9 @@ def sanitize(
     """
     name, report = protocol_name(protocol), _refuse if strict else on_repair
 
-    def start(emit: Callable[[Frame], None]) -> Follower:
-        return Follower(emit, name, lambda: _REPAIRERS[name](emit, report))
-
-    return machine_stage("sanitize", Frame, Frame, start)
+    return machine_stage(
+        "sanitize",
+        Frame,
+        Frame,
+        lambda emit: Follower(emit, name, lambda: _REPAIRERS[name](emit, report)),
+    )

@@ -1,6 +1,7 @@
 """The typed items that pass between stages."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 from msgspec import Struct
@@ -47,7 +48,8 @@ class Finish(_Value, frozen=True):
             )
 
 
-class Decoding(Struct, gc=False):
+@dataclass(slots=True)  # quicker to count in than a Struct
+class Decoding:
     """Sent once by `decode`, to say that the text comes from token ids.
 
     `controls` are the tokenizer's special tokens. `tokens` is a live count, so that a turn

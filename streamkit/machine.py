@@ -75,10 +75,11 @@ class Chain:
     def __init__(self, factories: Sequence[MachineFactory[Any, Any]]) -> None:
         self.output: deque[Any] = deque()
         self.machines: deque[Machine[Any, Any]] = deque()
-        self.feed: Callable[[Any], None] = self.output.append
+        feed: Callable[[Any], None] = self.output.append
         for factory in reversed(factories):
-            self.machines.appendleft(factory(self.feed))
-            self.feed = self.machines[0].feed
+            self.machines.appendleft(machine := factory(feed))
+            feed = machine.feed
+        self.feed = feed
 
     def run(self, source: Iterator[Any]) -> Generator[Any, None, None]:
         feed, output = self.feed, self.output

@@ -35,7 +35,7 @@ Out = TypeVar("Out", covariant=True)
 A = TypeVar("A")
 B = TypeVar("B")
 
-_IS_MACHINE = attrgetter("is_machine")
+_IS_MACHINE, _START = attrgetter("is_machine"), attrgetter("start")
 
 StageFunction: TypeAlias = Callable[
     [AsyncIterator[A]], AsyncIterable[B] | AbstractAsyncContextManager[AsyncIterable[B]]
@@ -52,13 +52,10 @@ class Step(Struct, frozen=True):
     is_machine: bool
 
 
-class Pipeline(Generic[In, Out]):
+class Pipeline(Struct, Generic[In, Out], eq=False):
     """One or more stages. It keeps no state between runs, and is itself a stage."""
 
-    __slots__ = ("steps",)
-
-    def __init__(self, steps: tuple[Step, ...]) -> None:
-        self.steps = steps
+    steps: tuple[Step, ...]
 
     def __repr__(self) -> str:
         return " | ".join(step.name for step in self.steps)
@@ -134,7 +131,7 @@ class Pipeline(Generic[In, Out]):
         parts: list[Chain | Step] = []
         for is_machine, group in groupby(self.steps, _IS_MACHINE):
             steps = list(group)
-            parts += [Chain([step.start for step in steps])] if is_machine else steps
+            parts += [Chain(list(map(_START, steps)))] if is_machine else steps
         return parts
 
 

@@ -1,12 +1,14 @@
 """Where the model's output starts, going by the end of the prompt."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from msgspec import Struct
 
 from streamkit.formats.definition import Blocks, Format, Route, Think
 from streamkit.formats.templates import Templates, each, literal_start, pattern_of
+
+_LONGEST_USUAL = 128
 
 
 class Opening(Struct, frozen=True):
@@ -23,11 +25,19 @@ class Opening(Struct, frozen=True):
 def opening_after(format: Format, prompt: str) -> Opening:
     """Read the prompt's last assistant turn."""
     turn = prompt[_after_last(format.ends, prompt) :]
+    return _in_turn(format, turn) if len(turn) > _LONGEST_USUAL else _in_usual_turn(format, turn)
+
+
+def _in_turn(format: Format, turn: str) -> Opening:
     if isinstance(format.layout, Blocks):
         return _in_blocks(format.layout, turn)
     if start := _after_last(format.turn, turn):
         return _in_known_turn(format.layout, turn[start:])
     return _in_tail(format.layout, turn)
+
+
+# A model's prompts nearly all end in the same few ways.
+_in_usual_turn = lru_cache(maxsize=256)(_in_turn)
 
 
 def _after_last(markers: Templates, text: str) -> int:

@@ -25,6 +25,7 @@ WORDS = {
     "None": "null",
 }
 _WORD_TYPES = {word: "null" if json == "null" else "boolean" for word, json in WORDS.items()}
+_TYPE_BEGUN = {word[:at]: kind for word, kind in _WORD_TYPES.items() for at in range(1, 6)}
 _OPENS = {"{": "object", "[": "array", '"': "quoted"}
 _NUMBER_START = re.compile(r"-?[0-9]*\.?[0-9]*(?:[eE][-+]?[0-9]*)?")
 
@@ -45,7 +46,7 @@ class RawValue:
             self._reader.argue('"')
         else:
             text = str(self._held)
-            self._reader.argue(self._as_json(text.strip()) or f'"{escape(text)}"')
+            self._reader.argue(_as_json(text.strip(), self._types) or f'"{escape(text)}"')
 
     def _add(self, text: str) -> None:
         if self._held is None:
@@ -54,28 +55,30 @@ class RawValue:
         self._held.add(text)
         if _OPENS.get(self._start[:1]) not in self._types:
             self._start = (self._start + text).lstrip()
-            if not self._could_convert(self._start):
+            if not _could_convert(self._start, self._types):
                 held, self._held = str(self._held), None
                 self._reader.argue('"' + escape(held))
 
-    def _could_convert(self, start: str) -> bool:
-        if not start or _OPENS.get(start[0]) in self._types:
-            return True
-        word = start.rstrip()
-        if len(start) > MAX_SCALAR:
-            return False
-        if not self._types.isdisjoint(("number", "integer")) and _NUMBER_START.fullmatch(word):
-            return True
-        return any(w.startswith(word) and kind in self._types for w, kind in _WORD_TYPES.items())
 
-    def _as_json(self, text: str) -> str | None:
-        if _WORD_TYPES.get(text) in self._types:
-            return WORDS[text]
-        if NUMBER.fullmatch(text):
-            whole = text.lstrip("-").isdigit() or float(text).is_integer()
-            return text if "number" in self._types or (whole and "integer" in self._types) else None
-        if _OPENS.get(text[:1]) in self._types:
-            scanner = JsonScanner()
-            json = scanner.feed(text)
-            return json if scanner.done and not scanner.rest else None
-        return None
+def _could_convert(start: str, types: frozenset[str]) -> bool:
+    if not start or _OPENS.get(start[0]) in types:
+        return True
+    word = start.rstrip()
+    if len(start) > MAX_SCALAR:
+        return False
+    if not types.isdisjoint(("number", "integer")) and _NUMBER_START.fullmatch(word):
+        return True
+    return _TYPE_BEGUN.get(word) in types
+
+
+def _as_json(text: str, types: frozenset[str]) -> str | None:
+    if _WORD_TYPES.get(text) in types:
+        return WORDS[text]
+    if NUMBER.fullmatch(text):
+        whole = text.lstrip("-").isdigit() or float(text).is_integer()
+        return text if "number" in types or (whole and "integer" in types) else None
+    if _OPENS.get(text[:1]) in types:
+        scanner = JsonScanner()
+        json = scanner.feed(text)
+        return json if scanner.done and not scanner.rest else None
+    return None

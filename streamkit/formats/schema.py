@@ -1,6 +1,7 @@
 """What a tool's JSON Schema says about the type of each value."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 STRING = frozenset(["string"])
@@ -43,7 +44,7 @@ class Schema:
     @property
     def keys(self) -> set[str]:
         """The names of the declared properties."""
-        return {key for branch in self._branches() for key in _properties(branch)}
+        return set().union(*map(_properties, self._branches()))
 
     def member(self, key: str) -> "Schema":
         """The schema of a property."""
@@ -64,7 +65,7 @@ class Schema:
         return types
 
     def _admitted(self, node: Any, known: dict[int, frozenset[str]], depth: int) -> frozenset[str]:
-        types = frozenset(_types(node)) or ANY
+        types = _types(node)
         if _INDIRECT.isdisjoint(node) or depth > _MAX_DEPTH:
             return types
         if id(node) not in known:
@@ -75,17 +76,16 @@ class Schema:
             known[id(node)] = types
         return known[id(node)]
 
-    def _branches(self) -> Iterator[dict[str, Any]]:
-        nodes = list(self._nodes)
-        seen = set()
+    def _branches(self) -> Iterable[dict[str, Any]]:
+        nodes, branches = list(self._nodes), {}
         for node in nodes:  # grows as it goes
-            if isinstance(node, dict) and id(node) not in seen:
-                seen.add(id(node))
-                yield node
+            if isinstance(node, dict) and id(node) not in branches:
+                branches[id(node)] = node
                 if not _INDIRECT.isdisjoint(node):
                     nodes.append(self._resolve(node.get("$ref")))
                     for union in _UNIONS:
                         nodes += _as_list(node.get(union))
+        return branches.values()
 
     def _resolve(self, reference: Any) -> Any:
         if not isinstance(reference, str) or not reference.startswith("#"):
@@ -106,15 +106,22 @@ def _properties(node: dict[str, Any]) -> dict[str, Any]:
     return properties if isinstance(properties, dict) else {}
 
 
-def _types(node: dict[str, Any]) -> list[str]:
+def _types(node: dict[str, Any]) -> frozenset[str]:
     if "type" in node:
-        stated = (str(name).lower() for name in _as_list(node["type"]))
-        names = [_TYPE_NAMED[name] for name in stated if name in _TYPE_NAMED]
+        names = tuple(map(str, _as_list(node["type"])))
     elif "enum" in node or "const" in node:
         values = _as_list(node["enum"]) if "enum" in node else [node["const"]]
-        names = [_TYPE_OF.get(type(value), "string") for value in values]
+        names = tuple({_TYPE_OF.get(type(value), "string") for value in values})
     else:
-        names = [name for key, name in _IMPLIED_BY.items() if key in node]
-    if "number" in names:
-        names.append("integer")
-    return [*names, "null"] if names and node.get("nullable") else names
+        names = tuple(name for key, name in _IMPLIED_BY.items() if key in node)
+    return _named(names, bool(node.get("nullable")))
+
+
+@lru_cache(maxsize=256)
+def _named(names: tuple[str, ...], nullable: bool) -> frozenset[str]:
+    types = {_TYPE_NAMED[name] for name in map(str.lower, names) if name in _TYPE_NAMED}
+    if "number" in types:
+        types.add("integer")
+    if types and nullable:
+        types.add("null")
+    return frozenset(types) or ANY

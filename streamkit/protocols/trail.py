@@ -1,7 +1,10 @@
 """The machine of `sanitize`, which spares a writer's own frames from being parsed again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
+
+from msgspec import Struct
 
 from streamkit.machine import Machine, Sink
 from streamkit.protocols.arguments import CallArguments
@@ -11,31 +14,27 @@ from streamkit.protocols.repair import Repairer
 
 _MOST = 256  # after so many entries the rules take over, with their limits
 _BATCH = 64
+_NO_TRAIL: Iterator[Any] = iter(())
 
 
-class _Run:
+class _Run(Struct):
     """The deltas of one mold that have arrived."""
 
-    __slots__ = ("arguments", "count", "is_open", "mold", "poured", "unchecked")
+    mold: Mold
+    arguments: CallArguments | None
+    count: int = 0
+    is_poured: bool = False  # the writer pours text in itself, so that none can go astray
+    is_open: bool = False  # the call's object has begun, and has not ended
+    unchecked: list[str] = []
 
-    def __init__(self, mold: Mold) -> None:
-        self.mold = mold
-        self.arguments = CallArguments("") if mold.is_json else None
-        self.count = 0
-        self.poured = False  # the writer pours them in itself, so none can go astray
-        self.is_open = False  # the call's object has begun, and has not ended
-        self.unchecked: list[str] = []
-
-    def takes(self, frame: DeltaFrame) -> bool:
-        """Whether `frame` is the next delta, and needs no mending."""
-        self.settle()
-        if frame.number != self.count + 1:
-            return False
+    def takes(self, text: str) -> bool:
+        """Count one more delta, unless it needs mending."""
         if arguments := self.arguments:
-            if arguments.empty and frame.text == "{}":
-                arguments.mend("{}")
-            elif not arguments.takes(frame.text):
-                self.is_open = False
+            if self.unchecked:
+                self.settle()
+            if not self.count and text == "{}":
+                arguments.mend(text)
+            elif not arguments.takes(text):
                 return False
             self.is_open = arguments.is_open
         self.count += 1
@@ -43,13 +42,12 @@ class _Run:
 
     def settle(self) -> None:
         """Take account of the deltas that were poured past."""
-        if self.unchecked and self.arguments:
+        if self.is_poured:
+            self.count = self.mold.count
+        elif self.unchecked and self.arguments:
             self.arguments.extend("".join(self.unchecked))
             self.count += len(self.unchecked)
-            self.is_open = self.arguments.is_open
             self.unchecked.clear()
-        elif self.poured and not self.arguments:
-            self.count = self.mold.count
 
     def is_whole(self) -> bool:
         """Whether the frames that close the block are true of what arrived."""
@@ -70,23 +68,24 @@ class Follower(Machine[Frame, Frame]):
         self.emit = emit
         self._protocol, self._rules = protocol, rules
         self._repairer: Repairer | None = None
-        self._trail: list[Any] = []
-        self._passed: list[bytes | _Run] = []
+        self._trail = _NO_TRAIL
+        self._passed: list[bytes | _Run | None] = []
         self._run: _Run | None = None
 
     def feed(self, frame: Any) -> None:
         if repairer := self._repairer:
             repairer.feed(frame)
-        elif self._accepts(frame):
+        elif self._follows(frame.wire) if type(frame) is Frame else self._accepts(frame):
             self.emit(frame)
         else:
             self._catch_up().feed(frame)
 
     def inlet(self, kind: Callable[[str], Any]) -> Sink:
-        if not isinstance(kind, Mold) or self._repairer or not (run := self._begin_run(kind)):
+        if not (isinstance(kind, Mold) and (run := self._begin_run(kind))):
             return super().inlet(kind)
-        run.poured, pour, unchecked = True, self.outlet(kind), run.unchecked
+        pour, unchecked = self.outlet(kind), run.unchecked
         if not run.arguments:
+            run.is_poured = True
             return pour
 
         def check(text: str) -> None:
@@ -95,46 +94,42 @@ class Follower(Machine[Frame, Frame]):
                 unchecked.append(text)
                 if len(unchecked) == _BATCH:
                     run.settle()
+            elif not self._repairer and run.takes(text):
+                pour(text)
             else:
-                self.feed(kind(text))
+                self._catch_up().feed(kind(text))
 
         return check
 
     def finish(self) -> None:
-        if self._repairer or self._next() is not None:
+        if not self._follows(None):
             self._catch_up().finish()
 
     def fail(self, error: Exception) -> bool:
         return self._catch_up().fail(error)
 
-    def _next(self) -> object:
-        """What the trail has next, or False if nothing may come."""
-        at = len(self._passed)
-        if at == len(self._trail) or at == _MOST or (self._run and not self._run.is_whole()):
-            return False
-        return self._trail[at]
-
     def _accepts(self, frame: Any) -> bool:
         if type(frame) is DeltaFrame:
             run = self._run
             run = run if run and run.mold is frame.mold else self._begin_run(frame.mold)
-            return run is not None and run.takes(frame)
-        if type(frame) is not Frame:
-            if self._passed or type(frame) is not FirstFrame or frame.protocol != self._protocol:
-                return False
-            self._trail = frame.trail
-        if self._next() != frame.wire:
+            return run is not None and frame.number == run.count + 1 and run.takes(frame.text)
+        if self._passed or type(frame) is not FirstFrame or frame.protocol != self._protocol:
             return False
-        self._run = None
-        self._passed.append(frame.wire)
+        self._trail = islice(frame.trail, _MOST)
+        return self._follows(frame.wire)
+
+    def _follows(self, entry: bytes | Mold | None, run: _Run | None = None) -> bool:
+        """Whether `entry` is next on the trail. If not, nothing more is."""
+        if next(self._trail, False) != entry or (self._run and not self._run.is_whole()):
+            self._trail = _NO_TRAIL
+            return False
+        self._run = run
+        self._passed.append(run or entry)  # type: ignore[arg-type]
         return True
 
     def _begin_run(self, mold: Mold) -> _Run | None:
-        if self._next() is not mold:
-            return None
-        self._run = _Run(mold)
-        self._passed.append(self._run)
-        return self._run
+        run = _Run(mold, CallArguments("") if mold.is_json else None)
+        return run if self._follows(mold, run) else None
 
     def _catch_up(self) -> Repairer:
         """The rules, once they have learnt from the frames that passed."""
@@ -142,15 +137,20 @@ class Follower(Machine[Frame, Frame]):
             repairer = self._repairer = self._rules()
             repairer.emit = lambda frame: None
             for passed in self._passed:
-                if isinstance(passed, bytes):
+                if isinstance(passed, _Run):
+                    _replay(passed, repairer)
+                elif passed:
                     repairer.feed(Frame(passed))
-                    continue
-                passed.settle()
-                passed.is_open = False
-                if count := passed.count:  # one delta stands for them all
-                    repairer.feed(Frame(passed.mold.sample("{", count)))
-                    repairer.stand_for(count, passed.mold.pieces[:count], passed.arguments)
             repairer.flush()
             repairer.emit = self.emit
-            self._trail, self._passed, self._run = [], [], None
+            self._trail, self._passed, self._run = _NO_TRAIL, [], None
         return self._repairer
+
+
+def _replay(run: _Run, repairer: Repairer) -> None:
+    """One delta stands for the whole run."""
+    run.settle()
+    run.is_open = False
+    if run.count:
+        repairer.feed(Frame(run.mold.sample("{", run.count)))
+        repairer.stand_for(run.count, run.mold.pieces[: run.count], run.arguments)

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias
 
 from msgspec import Struct
 
@@ -163,7 +163,7 @@ class Writer(Machine[Event, Frame]):
             if event.text:
                 self._write(event.text)
         elif not self.ended:
-            self._handle(event)
+            _HANDLERS.get(type(event), Writer._misfit)(self, event)
 
     def inlet(self, kind: Callable[[str], Any]) -> Sink:
         return self._write if kind is self._flowing else super().inlet(kind)
@@ -201,48 +201,47 @@ class Writer(Machine[Event, Frame]):
         """Where the open block's text goes."""
         return self.outlet(self.mold)
 
-    def _handle(self, event: Any) -> None:
-        kind, block = type(event), self.block
-        call = block if block and block.kind == "call" else None
-        if kind is Text or kind is Reasoning:
-            if call:
-                self._deferred.append(event)
-            elif event.text:
-                self._close()
-                self._open(Block("text" if kind is Text else "reasoning"))
-                self._write(event.text)
-        elif kind is BlockStart or kind is BlockEnd:
-            if block and not call:
-                self._close()
-            if event.kind == "reasoning":
-                self._count_reasoning(event)
-        elif kind is CallStart:
-            self._start_call(event)
-        elif kind is CallEnd and call:
-            call.cut = event.cut  # only the finish can tell how a cut call ends
-            if not event.cut:
-                self._close()
-        elif kind is Finish:
-            self._finish(event)
-        elif kind is Start:
-            self.start = event
-            self._begin()
-        elif kind is Decoding:
-            self._decoding = event
-        elif kind is Diagnostic:
-            log.info("%s: %s", event.code, event.message)
-            if self.options.on_diagnostic:
-                self.options.on_diagnostic(event)
-        elif kind is Arguments or kind is CallEnd:
-            raise misfit("serialize", event, "No call is open: drop a call whole, or keep it.")
-        elif kind is not ReasoningEnd and kind is not Control:
-            raise misfit("serialize", event, "Put split_reasoning(turn) before it.")
+    def _start(self, start: Start) -> None:
+        self.start = start
+        self._begin()
 
-    def _count_reasoning(self, event: BlockStart | BlockEnd) -> None:
+    def _count_with(self, decoding: Decoding) -> None:
+        self._decoding = decoding
+
+    def _first_piece(self, piece: Text | Reasoning) -> None:
+        if self._flowing is Arguments:
+            self._deferred.append(piece)
+        elif piece.text:
+            self._open(Block("text" if type(piece) is Text else "reasoning"))
+            self._write(piece.text)
+
+    def _boundary(self, event: BlockStart | BlockEnd) -> None:
+        if self.block and self._flowing is not Arguments:
+            self._close()
+        if event.kind != "reasoning":
+            return
         if isinstance(event, BlockEnd):
             self._reasoning_tokens += self._decoding.tokens - self._reasoning_began_at
         else:
             self._reasoning_began_at = max(self._decoding.tokens - 1, 0)
+
+    def _end_call(self, event: CallEnd) -> None:
+        if not self.block or self._flowing is not Arguments:
+            self._without_call(event)
+        self.block.cut = event.cut  # only the finish can tell how a cut call ends
+        if not event.cut:
+            self._close()
+
+    def _diagnose(self, diagnostic: Diagnostic) -> None:
+        log.info("%s: %s", diagnostic.code, diagnostic.message)
+        if self.options.on_diagnostic:
+            self.options.on_diagnostic(diagnostic)
+
+    def _without_call(self, event: Arguments | CallEnd) -> NoReturn:
+        raise misfit("serialize", event, "No call is open: drop a call whole, or keep it.")
+
+    def _misfit(self, item: object) -> NoReturn:
+        raise misfit("serialize", item, "Put split_reasoning(turn) before it.")
 
     def _begin(self) -> None:
         if not self.begun:
@@ -251,6 +250,8 @@ class Writer(Machine[Event, Frame]):
 
     def _open(self, block: Block) -> None:
         self._begin()
+        if self.block:
+            self._close()
         self.block = block
         self.blocks.append(block)
         self.mold = self.open(block, len(self.blocks) - 1)
@@ -262,7 +263,6 @@ class Writer(Machine[Event, Frame]):
         self._check_no_call_is_open()
         if not event.name:
             raise MalformedCallError("A call has no name.")
-        self._close()
         usable = self.options.native_ids and event.id not in self.call_ids
         call_id = (usable and event.id) or new_id(self.call_prefix)
         self.call_ids.add(call_id)
@@ -301,3 +301,20 @@ class Writer(Machine[Event, Frame]):
         self.ended = True
         self.end(finish, usage)
         self._trail.append(None)
+
+
+_HANDLERS: dict[type, Callable[[Writer, Any], None]] = {
+    Start: Writer._start,
+    Decoding: Writer._count_with,
+    BlockStart: Writer._boundary,
+    Text: Writer._first_piece,
+    Reasoning: Writer._first_piece,
+    BlockEnd: Writer._boundary,
+    CallStart: Writer._start_call,
+    Arguments: Writer._without_call,
+    CallEnd: Writer._end_call,
+    Diagnostic: Writer._diagnose,
+    Finish: Writer._finish,
+    ReasoningEnd: lambda writer, event: None,
+    Control: lambda writer, event: None,
+}
