@@ -7,7 +7,7 @@ from typing import Any
 
 from streamkit.errors import StreamError
 from streamkit.events import Chunk, Control, Decoding, Finish, Start, Tokens
-from streamkit.machine import Machine, misfit
+from streamkit.machine import Machine, Sink, misfit
 from streamkit.pipeline import Pipeline, machine_stage
 from streamkit.vocabulary import NEEDS_IDS, Vocabulary, vocabulary_of
 
@@ -16,13 +16,14 @@ _ESCAPED_BYTES = dict.fromkeys(range(0xDC80, 0xDD00), "\ufffd")
 
 
 class _Decoder(Machine[Tokens, Chunk]):
+    _write: Sink  # set with each item that is no text, and `Decoding` comes first
+
     def __init__(self, emit: Callable[[Chunk], None], words: Vocabulary, continues: bool) -> None:
         self.emit = emit
         self._vocabulary = words
         self._decoding = Decoding(words.controls)
         self._continues = continues
         self._pending = b""
-        self._write = self._longest_way = self.outlet(str)
         # Empty while a token needs more than a look-up: at the start, and inside a character.
         self._texts = _NOTHING
 
@@ -80,13 +81,13 @@ class _Decoder(Machine[Tokens, Chunk]):
         """Pass on any text, and then something else."""
         if text:
             self._write(text)
-        self._write = self._longest_way
         self.emit(item)
+        self._write = self.outlet(str)
 
     def _learn(self, token: int, before: str) -> str | bytes:
         first = not self._decoding.tokens
         if first:
-            self.emit(self._decoding)
+            self._pass("", self._decoding)
         try:
             return self._vocabulary.piece(token, first and not self._continues)
         except StreamError:

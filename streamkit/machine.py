@@ -17,6 +17,9 @@ Sink: TypeAlias = Callable[[str], Any]
 class Machine(Generic[In, Out]):
     """One run of a built-in stage. It does no I/O, and passes its output to `emit`."""
 
+    after: "Machine[Out, Any] | None" = None
+    """In a chain, the machine that `emit` feeds."""
+
     def __init__(self, emit: Callable[[Out], None]) -> None:
         self.emit = emit
 
@@ -40,21 +43,20 @@ class Machine(Generic[In, Out]):
         Most items are pieces of text, so a machine may override this to skip their wrapping, or
         itself. The text is never empty.
         """
-        feed = self.feed
-        return lambda text: feed(kind(text))
+        return _wrapping(self.feed, kind)
 
     def outlet(self, kind: Callable[[str], Any]) -> Sink:
         """A function that does what `emit(kind(text))` does: the next machine's inlet, if any."""
-        emit: Any = self.emit
-        after = getattr(emit, "__self__", None)
-        if isinstance(after, Machine) and emit == after.feed:
-            return after.inlet(kind)
-        return lambda text: emit(kind(text))
+        return self.after.inlet(kind) if self.after else _wrapping(self.emit, kind)
 
     @property
     def held(self) -> str:
         """The input that is still ambiguous."""
         return ""
+
+
+def _wrapping(take: Callable[[Any], None], kind: Callable[[str], Any]) -> Sink:
+    return lambda text: take(kind(text))
 
 
 MachineFactory: TypeAlias = Callable[[Callable[[Any], None]], Machine[In, Out]]
@@ -76,9 +78,11 @@ class Chain:
         self.output: deque[Any] = deque()
         self.machines: deque[Machine[Any, Any]] = deque()
         feed: Callable[[Any], None] = self.output.append
+        after = None
         for factory in reversed(factories):
-            self.machines.appendleft(machine := factory(feed))
-            feed = machine.feed
+            machine = factory(feed)
+            machine.after, after, feed = after, machine, machine.feed
+            self.machines.appendleft(machine)
         self.feed = feed
 
     def run(self, source: Iterator[Any]) -> Generator[Any, None, None]:

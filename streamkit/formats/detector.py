@@ -18,7 +18,6 @@ from streamkit.events import (
     Diagnostic,
     Event,
     Finish,
-    Reasoning,
     Text,
 )
 from streamkit.formats.definition import Calls, Syntax
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from streamkit.turn import Turn
 
 _EVENTS = frozenset(get_args(Event))
+_AFTER_TEXT = frozenset([BlockStart, CallStart, CallEnd, Finish])
 _CALL_END = CallEnd()
 
 
@@ -68,29 +68,35 @@ class Detector(ProseReader):
         if kind is Text:
             if event.text:
                 self.read(event.text)
+            return
+        if kind is BlockStart or kind is BlockEnd:
+            if event.kind == "text":
+                self._end_block(cut=kind is BlockEnd and event.cut)
+                if kind is BlockStart:
+                    self.start_grammar(event.recipient)
+                return
         elif kind is Control and self.grammar is not None:
             self.read_control(event)
-        elif kind is BlockStart and event.kind == "text":
-            self._end_block(cut=False)
-            self._begin_block(event.recipient)
-        elif kind is BlockEnd and event.kind == "text":
-            self._end_block(event.cut)
-        else:
-            if kind is Decoding:
-                self.controls = event.controls
-            elif kind is Finish or kind is BlockStart or kind is CallStart or kind is CallEnd:
-                self._end_text(cut=kind is Finish and event.reason != "stop")
-            elif (kind is Reasoning or kind is BlockEnd) and self.is_open:
-                self.write = self.write_first  # the writer's text block has ended
-            elif kind not in _EVENTS:
-                raise misfit("detect_tools", event, "Put split_reasoning(turn) before it.")
-            self.emit(event)
+            return
+        elif kind is Decoding:
+            self.controls = event.controls
+        elif kind not in _EVENTS:
+            raise misfit("detect_tools", event, "Put split_reasoning(turn) before it.")
+        if kind in _AFTER_TEXT:
+            self._end_text(cut=kind is Finish and event.reason != "stop")
+        elif self.is_open:
+            self.write = self.write_first  # the event may end the writer's text block
+        self.emit(event)
 
     def inlet(self, kind: Callable[[str], Any]) -> Sink:
         return self.read if kind is Text else self.outlet(kind)
 
-    def start_grammar(self) -> None:
-        self._begin_block(None)
+    def start_grammar(self, recipient: str | None = None) -> Reading[None]:
+        self.ended = self.was_cut = False
+        self.begin_prose("text", self._prefill)
+        self._prefill = ""
+        self.grammar = self._read_block(recipient) if self.turn.tools else self._read_plain()
+        return self.grammar
 
     def finish(self) -> None:
         self._end_text(cut=False)
@@ -101,12 +107,6 @@ class Detector(ProseReader):
     @property
     def held(self) -> str:
         return str(self._gap) + unwrap(self.buffer)
-
-    def _begin_block(self, recipient: str | None) -> None:
-        self.ended = self.was_cut = False
-        self.begin_prose("text", self._prefill)
-        self._prefill = ""
-        self.grammar = self._read_block(recipient) if self.turn.tools else self._read_plain()
 
     def _end_block(self, cut: bool) -> None:
         if self.grammar is not None:

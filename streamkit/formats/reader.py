@@ -89,11 +89,9 @@ class Reader(Machine[Any, Event]):
 
     def _resume(self) -> None:
         self.stops = self.awaited = None
-        if self.grammar is None:
-            self.start_grammar()
-        next(self.grammar, None)  # type: ignore[arg-type]
+        next(self.grammar or self.start_grammar(), None)
 
-    def start_grammar(self) -> None:
+    def start_grammar(self) -> Reading[None]:
         """Text has come while there is no grammar to read it."""
         raise NotImplementedError
 
@@ -150,9 +148,8 @@ class Reader(Machine[Any, Event]):
     def space(self, gap: Gathered) -> Reading[None]:
         """Take any whitespace that comes next."""
         while True:
-            rest = self.buffer.lstrip(" \t\r\n")
-            if len(rest) < len(self.buffer):
-                gap.add(self.buffer[: len(self.buffer) - len(rest)])
+            if (rest := self.buffer.lstrip(" \t\r\n")) != self.buffer:
+                gap.add(self.buffer.removesuffix(rest))
                 self.buffer = rest
             if rest or self.ended:
                 return

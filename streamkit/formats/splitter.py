@@ -52,7 +52,7 @@ class Splitter(ProseReader):
     def inlet(self, kind: Callable[[str], Any]) -> Sink:
         return self.read if kind is str else super().inlet(kind)
 
-    def start_grammar(self) -> None:
+    def start_grammar(self) -> Reading[None]:
         raise UsageError("The source gave text after Finish, which must be the last item.")
 
     def finish(self) -> None:

@@ -2,7 +2,7 @@
 
 import json
 
-from msgspec import DecodeError
+from msgspec import DecodeError, Struct
 from msgspec.json import decode
 
 from streamkit.jsonscan import JsonScanner
@@ -14,35 +14,23 @@ KEPT = 2048
 _JSON_SPACE = " \t\r\n"
 
 
-class CallArguments:
+class CallArguments(Struct, eq=False):
     """What has been sent of one call's arguments, in constant memory.
 
     Only a closing brace can end the object, so other text is scanned later, in batches: a fault
     in it can only ever lead to an error, which may follow it on the wire.
     """
 
-    __slots__ = (
-        "_careful",
-        "_head",
-        "_quotes",
-        "_scanner",
-        "_size",
-        "_surplus",
-        "_unread",
-        "blank",
-        "rule",
-        "whole",
-    )
-
-    def __init__(self, rule: str) -> None:
-        self.whole = False
-        self.blank = False  # white space has been sent ahead of the object
-        self.rule = rule
-        self._scanner: JsonScanner | None = None
-        self._quotes: JsonScanner | None = None
-        self._careful = False
-        self._head = self._unread = self._surplus = ""
-        self._size = 0
+    rule: str
+    whole: bool = False
+    blank: bool = False  # white space has been sent ahead of the object
+    _scanner: JsonScanner | None = None
+    _quotes: JsonScanner | None = None
+    _careful: bool = False
+    _head: str = ""
+    _unread: str = ""
+    _surplus: str = ""
+    _size: int = 0
 
     @property
     def empty(self) -> bool:
@@ -120,7 +108,7 @@ class CallArguments:
 
     def become(self, other: "CallArguments") -> None:
         """Take over what `other` has seen."""
-        for name in self.__slots__:
+        for name in self.__struct_fields__:
             if name != "rule":
                 setattr(self, name, getattr(other, name))
 

@@ -12,6 +12,11 @@ SLOT = "\0"
 _ENCODED_SLOT = to_json(SLOT)
 
 
+def around_slot(wire: bytes) -> list[bytes]:
+    """The parts of a frame that a value's JSON joins."""
+    return wire.split(_ENCODED_SLOT)
+
+
 class Mold:
     """Calling it casts a frame. `count` is how many have been cast.
 
@@ -22,7 +27,7 @@ class Mold:
     __slots__ = ("_wire", "count", "is_json", "parts", "pieces")
 
     def __init__(self, model: bytes, is_json: bool, pieces: list[str]) -> None:
-        self.parts = model.split(_ENCODED_SLOT)
+        self.parts = around_slot(model)
         self.is_json, self.pieces, self.count = is_json, pieces, 0
         self._wire: Callable[[str], bytes] | None = None
 

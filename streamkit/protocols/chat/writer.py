@@ -4,8 +4,8 @@ import time
 
 from streamkit.errors import StreamError
 from streamkit.events import Finish, Usage
-from streamkit.protocols.frames import Frame, Json, sse
-from streamkit.protocols.molds import SLOT, Mold
+from streamkit.protocols.frames import Frame, Json, sse, to_json
+from streamkit.protocols.molds import SLOT, Mold, around_slot
 from streamkit.protocols.writer import Block, Writer
 
 DONE = Frame(b"data: [DONE]\n\n")
@@ -29,16 +29,17 @@ class ChatWriter(Writer):
             "created": int(time.time()),
             "model": self.options.model,
         }
-        self.send(self._chunk({"role": "assistant", "content": ""}))
+        self._around_delta = around_slot(self._chunk(SLOT))
+        self.send(self._delta({"role": "assistant", "content": ""}))
 
     def open(self, block: Block, index: int) -> Mold:
         if block.kind == "call":
             at = len(self.call_ids) - 1
-            self.send(self._chunk({"tool_calls": [{"index": at, **_call(block)}]}))
+            self.send(self._delta({"tool_calls": [{"index": at, **_call(block)}]}))
             delta: Json = {"tool_calls": [{"index": at, "function": {"arguments": SLOT}}]}
         else:
             delta = {"content": SLOT} if block.kind == "text" else _reasoning(SLOT)
-        return Mold(self._chunk(delta), block.kind == "call", block.pieces)
+        return Mold(self._delta(delta), block.kind == "call", block.pieces)
 
     def end(self, finish: Finish, usage: Usage) -> None:
         # A chunk without choices crashes clients that did not ask for one.
@@ -67,7 +68,10 @@ class ChatWriter(Writer):
         self.send(sse(openai_error(error)))
         self.send(DONE.wire)
 
-    def _chunk(self, delta: Json, reason: str | None = None, **fields: Json) -> bytes:
+    def _delta(self, delta: Json) -> bytes:
+        return to_json(delta).join(self._around_delta)
+
+    def _chunk(self, delta: Json | str, reason: str | None = None, **fields: Json) -> bytes:
         choice = {"index": self.options.choice, "delta": delta, "finish_reason": reason}
         return sse({**self._head, "choices": [choice], **fields})
 
