@@ -11,6 +11,9 @@ from unittest.mock import MagicMock
 
 from dialects import markers
 
+from streamkit.formats import FORMATS
+from streamkit.formats.templates import each
+
 os.environ.setdefault("VLLM_LOGGING_LEVEL", "CRITICAL")
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
@@ -30,6 +33,8 @@ def tokenizer_for(name):
 
     tokenizer = AutoTokenizer.from_pretrained(BASE_TOKENIZER, model_max_length=10**9)
     tokenizer.add_tokens([AddedToken(marker, normalized=False) for marker in markers(name)])
+    ends = [end for end in each(FORMATS[name].ends) if "{" not in end]
+    tokenizer.add_tokens(ends[:1], special_tokens=True)  # as every model's own vocabulary has it
     return tokenizer
 
 

@@ -3,6 +3,9 @@
 import re
 from json.encoder import encode_basestring
 
+from msgspec import DecodeError
+from msgspec.json import Decoder
+
 MAX_DEPTH = 192  # the Anthropic SDK's parser gives up at 200
 MAX_SCALAR = 1024
 
@@ -10,6 +13,7 @@ NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 STRING_BREAKS = frozenset('"\\' + "".join(map(chr, range(32))))
 """Inside a string, text with none of these characters changes nothing."""
 
+_decode_string = Decoder(str).decode
 _HEX = "[0-9a-fA-F]"
 _HIGH, _LOW = f"[dD][89abAB]{_HEX}{{2}}", f"[dD][c-fC-F]{_HEX}{{2}}"
 # Half a surrogate pair is refused: it is no character, and crashes clients.
@@ -57,6 +61,16 @@ class JsonScanner:
         twin.done, twin.in_string, twin.error = self.done, self.in_string, self.error
         twin.held, twin._next, twin._open = self.held, self._next, self._open.copy()
         return twin
+
+    def stays_in_string(self, text: str) -> bool:
+        """Whether `text` only continues the open string, so that feeding it would do nothing."""
+        if not self.in_string or self.held or self.error:
+            return False
+        try:
+            _decode_string(f'"{text}"')
+        except (DecodeError, UnicodeError):
+            return False
+        return True
 
     def feed(self, text: str) -> str:
         """Return the part of `text` that belongs to the value."""

@@ -6,11 +6,13 @@ from msgspec import DecodeError, Struct
 from msgspec.json import decode
 
 from streamkit.jsonscan import JsonScanner
+from streamkit.machine import Sink
 from streamkit.protocols.payloads import Unmendable, parse_object
 
 KEPT = 2048
 """How many characters are remembered, to recognise arguments that are sent again."""
 
+_BATCH = 400
 _JSON_SPACE = " \t\r\n"
 
 
@@ -22,6 +24,7 @@ class CallArguments(Struct, eq=False):
     """
 
     rule: str
+    trusts_empty: bool = False  # a first `{}` is the object, and no placeholder before it
     whole: bool = False
     blank: bool = False  # white space has been sent ahead of the object
     _scanner: JsonScanner | None = None
@@ -31,45 +34,51 @@ class CallArguments(Struct, eq=False):
     _unread: str = ""
     _surplus: str = ""
     _size: int = 0
+    _known: int = 0  # while the object is open, a shorter fragment cannot be all of it again
 
     @property
     def empty(self) -> bool:
         """Whether the object has yet to begin."""
         return not (self._size or self._unread or self._quotes)
 
-    @property
-    def is_open(self) -> bool:
-        """Whether the object has begun, and has neither ended nor gone wrong."""
-        return not self._careful and bool(self._size or self._unread)
-
     def takes(self, text: str) -> bool:
         """Accept `text` if it plainly needs no mending. If not, `mend` must see it."""
         if self._careful:
             return False
         if not (self._unread or self._size):
-            if text[:1] != "{" or text == "{}":
+            if text[:1] != "{" or (text == "{}" and not self.trusts_empty):
                 return False
-        elif "{" in text and self._restarts(text):
+        elif len(text) >= self._size and self._restarts(text):
             return False
-        if "}" in text[:-1] or not text.isprintable():  # it may pass the end, or need escaping
+        unread = self._unread + text
+        if "}" not in text and text.isprintable() and len(unread) < _BATCH:
+            self._unread, self._known = unread, self._size + len(unread)
+        elif self._scanner and self._scanner.stays_in_string(unread):
+            self._unread = ""
+            self._note(unread, self._scanner)
+        elif self._size or text[-1:] != "}" or not self._take_small_object(unread):
             trial = self._scan().copy()
             if trial.held + text != trial.feed(text) + trial.held or trial.error:
                 return False
             self._scanner = trial
             self._note(text, trial)
-        elif text[-1:] != "}":
-            self.extend(text)
-        else:
-            self._unread += text
-            if self._size or not self._is_small_object():
-                self._scan()
         return True
 
-    def extend(self, text: str) -> None:
-        """Accept printable text, with no closing brace, inside the open object."""
-        self._unread += text
-        if len(self._unread) > KEPT:
-            self._scan()
+    def gate(self, taken: Sink, refused: Sink) -> Sink:
+        """A sink that passes on what `takes` accepts, and refuses all from the first exception."""
+
+        def sort(text: str) -> None:
+            if len(text) < self._known and "}" not in text and text.isprintable():
+                self._unread = unread = self._unread + text  # as `takes` would, less a call
+                if len(unread) > _BATCH:
+                    self._scan()
+            elif not self.takes(text):
+                refused(text)
+                self._careful, self._known = True, 0
+                return
+            taken(text)
+
+        return sort
 
     def doubts(self, text: str) -> bool:
         """Whether only what follows `text` can tell how to read it."""
@@ -109,7 +118,7 @@ class CallArguments(Struct, eq=False):
     def become(self, other: "CallArguments") -> None:
         """Take over what `other` has seen."""
         for name in self.__struct_fields__:
-            if name != "rule":
+            if name not in ("rule", "trusts_empty"):
                 setattr(self, name, getattr(other, name))
 
     def check(self) -> None:
@@ -172,13 +181,13 @@ class CallArguments(Struct, eq=False):
             self._surplus = ""
         return ""
 
-    def _is_small_object(self) -> bool:
+    def _take_small_object(self, text: str) -> bool:
         """Most arguments are short and right, and parsing those at once is far quicker."""
         try:
-            decode(self._unread)
+            decode(text)
         except (DecodeError, UnicodeError, RecursionError):
             return False
-        self._head, self._size, self._unread = self._unread[:KEPT], len(self._unread), ""
+        self._head, self._size, self._unread, self._known = text[:KEPT], len(text), "", 0
         self.whole = self._careful = True
         return True
 
@@ -186,7 +195,8 @@ class CallArguments(Struct, eq=False):
         scanner = self._scanner = self._scanner or JsonScanner()
         if self._unread:
             text, self._unread = self._unread, ""
-            scanner.feed(text)
+            if not scanner.stays_in_string(text):
+                scanner.feed(text)
             self._note(text, scanner)
         return scanner
 
@@ -196,6 +206,7 @@ class CallArguments(Struct, eq=False):
         self._size += len(text)
         self.whole = scanner.done
         self._careful = scanner.done or bool(scanner.error or self._quotes)
+        self._known = 0 if self._careful else self._size
 
 
 def _squeeze(text: str) -> str:

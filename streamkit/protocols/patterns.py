@@ -80,14 +80,9 @@ class CheckedArguments(CallArguments):
     def passes(self, text: str) -> bool:
         """Accept `text` if `mend` would leave it alone, whatever follows it."""
         scanner = self._scanner
-        if scanner and scanner.in_string and not (scanner.held or self._careful):
-            try:
-                _decode_string(f'"{text}"')
-            except DecodeError:
-                pass
-            else:  # it leaves the string open, so its scan can wait
-                self.extend(text)
-                return True
+        if scanner and not (self._careful or self._unread) and scanner.stays_in_string(text):
+            self._note(text, scanner)
+            return True
         if not self.takes(text):
             return False
         self.check()

@@ -13,45 +13,31 @@ from streamkit.protocols.molds import Mold
 from streamkit.protocols.repair import Repairer
 
 _MOST = 256  # after so many entries the rules take over, with their limits
-_BATCH = 64
 _NO_TRAIL: Iterator[Any] = iter(())
 
 
 class _Run(Struct):
-    """The deltas of one mold that have arrived."""
+    """The deltas of one mold. If they are not counted, the writer pours them all in itself."""
 
     mold: Mold
     arguments: CallArguments | None
-    count: int = 0
-    is_poured: bool = False  # the writer pours text in itself, so that none can go astray
-    is_open: bool = False  # the call's object has begun, and has not ended
-    unchecked: list[str] = []
+    counted: int | None = 0
 
-    def takes(self, text: str) -> bool:
-        """Count one more delta, unless it needs mending."""
-        if arguments := self.arguments:
-            if self.unchecked:
-                self.settle()
-            if not self.count and text == "{}":
-                arguments.mend(text)
-            elif not arguments.takes(text):
-                return False
-            self.is_open = arguments.is_open
-        self.count += 1
+    @property
+    def count(self) -> int:
+        return self.mold.count if self.counted is None else self.counted
+
+    def takes(self, frame: DeltaFrame) -> bool:
+        """Count one more delta, if it is the next and needs no mending."""
+        if frame.number - 1 != self.counted:
+            return False
+        if self.arguments and not self.arguments.takes(frame.text):
+            return False
+        self.counted = frame.number
         return True
-
-    def settle(self) -> None:
-        """Take account of the deltas that were poured past."""
-        if self.is_poured:
-            self.count = self.mold.count
-        elif self.unchecked and self.arguments:
-            self.arguments.extend("".join(self.unchecked))
-            self.count += len(self.unchecked)
-            self.unchecked.clear()
 
     def is_whole(self) -> bool:
         """Whether the frames that close the block are true of what arrived."""
-        self.settle()
         return self.count == self.mold.count and (not self.arguments or self.arguments.whole)
 
 
@@ -83,23 +69,10 @@ class Follower(Machine[Frame, Frame]):
     def inlet(self, kind: Callable[[str], Any]) -> Sink:
         if not (isinstance(kind, Mold) and (run := self._begin_run(kind))):
             return super().inlet(kind)
-        pour, unchecked = self.outlet(kind), run.unchecked
+        run.counted, pour = None, self.outlet(kind)
         if not run.arguments:
-            run.is_poured = True
             return pour
-
-        def check(text: str) -> None:
-            if run.is_open and "}" not in text and "{" not in text and text.isprintable():
-                pour(text)
-                unchecked.append(text)
-                if len(unchecked) == _BATCH:
-                    run.settle()
-            elif not self._repairer and run.takes(text):
-                pour(text)
-            else:
-                self._catch_up().feed(kind(text))
-
-        return check
+        return run.arguments.gate(pour, lambda text: self._catch_up().feed(kind(text)))
 
     def finish(self) -> None:
         if not self._follows(None):
@@ -112,7 +85,7 @@ class Follower(Machine[Frame, Frame]):
         if type(frame) is DeltaFrame:
             run = self._run
             run = run if run and run.mold is frame.mold else self._begin_run(frame.mold)
-            return run is not None and frame.number == run.count + 1 and run.takes(frame.text)
+            return run is not None and run.takes(frame)
         if self._passed or type(frame) is not FirstFrame or frame.protocol != self._protocol:
             return False
         self._trail = islice(frame.trail, _MOST)
@@ -128,7 +101,7 @@ class Follower(Machine[Frame, Frame]):
         return True
 
     def _begin_run(self, mold: Mold) -> _Run | None:
-        run = _Run(mold, CallArguments("") if mold.is_json else None)
+        run = _Run(mold, CallArguments("", trusts_empty=True) if mold.is_json else None)
         return run if self._follows(mold, run) else None
 
     def _catch_up(self) -> Repairer:
@@ -149,8 +122,6 @@ class Follower(Machine[Frame, Frame]):
 
 def _replay(run: _Run, repairer: Repairer) -> None:
     """One delta stands for the whole run."""
-    run.settle()
-    run.is_open = False
     if run.count:
         repairer.feed(Frame(run.mold.sample("{", run.count)))
         repairer.stand_for(run.count, run.mold.pieces[: run.count], run.arguments)
