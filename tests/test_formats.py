@@ -320,3 +320,17 @@ def test_reasoning_ends_where_it_should(format, prompt, output, reasoning):
 @pytest.mark.parametrize(("output", "text"), [("3.14", "3.14"), ("get_w", "")])
 def test_a_cut_first_word_is_kept_unless_it_may_be_a_tool(output, text):
     assert parse(output, Turn("inkling", tools=TOOLS), finish="length").text == text
+
+
+@pytest.mark.parametrize(
+    ("format", "output", "text"),
+    [
+        ("inkling", "\n<|content_text|>Hi<|end_message|>", "Hi"),
+        ("inkling", "\n  Hi there", "\n  Hi there"),
+        ("harmony", "\n<|channel|>final<|message|>Hi", "Hi"),
+        ("ernie45", "<response>\nHi\n</response>\n", "Hi"),
+    ],
+)
+def test_white_space_around_framing_is_no_text(format, output, text):
+    assert parse(output, Turn(format, tools=TOOLS, start="turn")).text == text
+    assert read(format, output, start="turn")["text"] == text

@@ -19,7 +19,7 @@ def inkling_steps(output):
 
 
 @pytest.mark.parametrize("prompt", ["<|message_model|>", "<|end_message|>", None])
-@pytest.mark.parametrize("before", ["", "<|message_model|>"])
+@pytest.mark.parametrize("before", ["", "<|message_model|>", "\n", "<|message_model|>\r\n "])
 def test_a_tool_name_is_never_shown_as_text(prompt, before):
     stages = reader(Turn("inkling", prompt=prompt, tools=TOOLS), tokenizer_for("inkling"))
     events = list(stages.run(inkling_steps(before + INKLING_CALL)))

@@ -13,6 +13,7 @@ from streamkit.formats.watch import Watch
 
 _SPELLED_TOKEN = re.compile(r"<\|\w+\|>")
 _WORD = re.compile(FIELDS["author"])
+_INDENT = Watch(part=list(" \t\r\n"))  # before a header, it does not make the header text
 _QUOTING = frozenset('"\\')
 _INVOCATION = Diagnostic("free_text_invocation", "A free-text tool invocation is shown as text.")
 _NO_HEADER = Diagnostic("missing_header", "A block without a valid header is shown as text.")
@@ -43,7 +44,12 @@ class BlockSplitter(Splitter):
     def _block(self, prefill: str, first: bool) -> Reading[None]:
         watch = self.watch(("header", self.controls), self._header_watch)
         self._header = ""
-        while found := (yield from self.expect(watch)):
+        while True:
+            found = yield from self.expect(watch)
+            if not (found or self._header.strip()):
+                found = yield from self.expect(_INDENT)
+            if not found:
+                break
             if found.label == "kind":
                 header, self._header = prefill + unwrap(self._header + found.text), ""
                 yield from self._payload(*self.blocks.route(header))
@@ -51,7 +57,7 @@ class BlockSplitter(Splitter):
             if found.label == "part":
                 self._header += found.text
                 too_long = len(self._header) > self.blocks.longest_header
-                if too_long and not self.turn.could_name(self._header):
+                if too_long and not self.turn.could_name(self._header.lstrip()):
                     break
             elif self._header:
                 self.unread(found.text)
@@ -63,9 +69,10 @@ class BlockSplitter(Splitter):
         if at_end and not (header + self.buffer).strip():
             self.buffer = ""
             return
-        names_a_tool = self.turn.could_name(header)
+        word = header.lstrip()
+        names_a_tool = self.turn.could_name(word)
         # A first word that names no tool is more likely an answer than a cut header.
-        if at_end and self.was_cut and (names_a_tool or not (first and _WORD.fullmatch(header))):
+        if at_end and self.was_cut and (names_a_tool or not (first and _WORD.fullmatch(word))):
             self.buffer = ""
             return
         is_call = self.blocks.route(header + " ")[0] == "call" and self.turn.tools

@@ -203,7 +203,7 @@ VARIANTS = (
     ),
     HERMES.variant(
         "ernie45",
-        layout=Think(framing=("<response>{newlines}", "{newlines}</response>")),
+        layout=Think(framing=("<response>{newlines}", "{newlines}</response>{newlines}")),
         start="reasoning",
         signs=(("<tool_call>", '"arguments"', "<response>"),),
     ),
