@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from judge import accumulate
 
 from streamkit import Frame, StageMismatchError, StreamError
+from streamkit.loopless import chain_of
 from streamkit.stages import encode_sse, parse_sse, sanitize
 
 pieces = st.sampled_from([b"\n", b"\r", b"\r\n", b"data: x", b":", "\u2028".encode()])
@@ -49,6 +50,12 @@ def test_a_frame_past_the_limit_fails_the_stream(chunks):
 
 def test_many_small_frames_in_one_chunk_are_within_the_limit():
     assert len(wires(b"data: 1\n\n" * 9, max_frame=10)) == 9
+
+
+def test_an_unfinished_frame_shows_as_held():
+    splitter = chain_of(parse_sse()).machines[0]
+    splitter.feed(b"data: 1\n\ndata: 2\n")
+    assert splitter.held == "data: 2\n"
 
 
 def test_text_gets_a_clear_error():

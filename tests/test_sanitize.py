@@ -36,6 +36,7 @@ from streamkit import (
     Text,
 )
 from streamkit.protocols import repair
+from streamkit.protocols.anthropic.repair import AnthropicRepairer
 from streamkit.stages import encode_sse, parse_sse, sanitize, serialize
 
 ALL = CASES | BREACHES
@@ -184,6 +185,17 @@ def test_arguments_that_a_stage_spoils_are_caught_after_serialize(protocol):
     output = b"".join(pipeline.run(events))
     assert violations(protocol, output) == []
     assert b"in a call's arguments" in output
+
+
+def test_the_rules_show_what_they_hold():
+    frames = [sse_of(event) for event in (START, tool(0), gives(0, "{"), says(1, "Hi"))]
+    rules = AnthropicRepairer(lambda frame: None, None)
+    for wire in frames:
+        rules.feed(Frame(wire))
+    assert rules.held == frames[-1].decode()
+    rules.feed(Frame(sse_of(gives(0, "}"))))
+    rules.feed(Frame(finish := sse_of(CALLED[0])))
+    assert rules.held == finish.decode()
 
 
 def test_other_items_get_a_clear_error():

@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 from streamkit.protocols.frames import Frame
-from streamkit.protocols.payloads import Unmendable, as_dict, as_dicts, as_str, salvage
+from streamkit.protocols.framing import salvage
+from streamkit.protocols.payloads import Unmendable, as_dict, as_dicts, as_str
 
 _PATHS = {
     "/v1/messages": "anthropic",

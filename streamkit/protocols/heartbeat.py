@@ -6,7 +6,7 @@ from typing import Any
 
 from streamkit.protocols.anthropic.writer import event as anthropic_event
 from streamkit.protocols.frames import DeltaFrame, Frame, Json
-from streamkit.protocols.payloads import write_frame
+from streamkit.protocols.payloads import as_event_name, write_frame
 from streamkit.protocols.repair import first_payload
 from streamkit.protocols.responses.repair import ENDS
 from streamkit.protocols.responses.writer import ResponsesWriter
@@ -76,8 +76,7 @@ class _ResponsesHeartbeat(Heartbeat):
         return self._numbered(event, event["sequence_number"])
 
     def _numbered(self, event: Json, number: int) -> Frame:
-        kind = event["type"]
-        name = kind if kind.isprintable() and kind == kind.strip() else None
+        name = as_event_name(event["type"])
         return write_frame(event | {"sequence_number": number + self._added}, name)
 
 

@@ -77,6 +77,11 @@ class Pattern(Struct, gc=False):
 class CheckedArguments(CallArguments):
     """Arguments that are scanned as they come, so it is always known whether a string is open."""
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether the object has begun, and has not ended."""
+        return not (self.whole or self.empty)
+
     def passes(self, text: str) -> bool:
         """Accept `text` if `mend` would leave it alone, whatever follows it."""
         scanner = self._scanner

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from msgspec import Struct
 
@@ -10,17 +10,9 @@ from streamkit.errors import StreamError, UsageError
 from streamkit.machine import Done, Machine, misfit
 from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Frame, Json
+from streamkit.protocols.framing import read_plain, salvage
 from streamkit.protocols.patterns import CheckedArguments, Pattern
-from streamkit.protocols.payloads import (
-    END_MARKER,
-    Unmendable,
-    as_dict,
-    as_str,
-    as_text,
-    read_plain,
-    salvage,
-    write_frame,
-)
+from streamkit.protocols.payloads import END_MARKER, Unmendable, as_dict, as_text, write_frame
 from streamkit.protocols.writer import Options, Writer, client_error, log
 
 MAX_HELD = 16 * 2**20
@@ -28,16 +20,12 @@ MAX_LOOKAHEAD = 1024
 MAX_BLOCKS = 1024
 
 COMMENT = ""
-Ending: TypeAlias = Literal["stop", "length", "content_filter"]
-
-_ENDINGS: dict[Ending, str] = {
-    "stop": "stop end_turn stop_sequence eos eos_token end complete completed "
-    "tool_use tool_calls tool_call function_call",
-    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
-    "content_filter": "content_filter refusal safety recitation sensitive",
+_OTHER_NAME = {
+    "input_tokens": "prompt_tokens",
+    "output_tokens": "completion_tokens",
+    "prompt_tokens": "input_tokens",
+    "completion_tokens": "output_tokens",
 }
-ENDINGS = {word: ending for ending, words in _ENDINGS.items() for word in words.split()}
-"""What each stop reason means, whichever server's word it is."""
 
 
 class Repair(Struct, frozen=True):
@@ -72,14 +60,11 @@ class Message(Struct, gc=False):
     kind: str
     name: str | None
     payload: Json
-    frame: Frame | None
     position: int
-    size: int
+    frame: Frame | None = None
+    size: int = 0
     ahead: "list[Message] | None" = None
     view: Any = ()
-
-
-_NOTHING = Message(COMMENT, None, {}, None, 0, 0)
 
 
 class Repairer(Machine[Frame, Frame]):
@@ -89,7 +74,7 @@ class Repairer(Machine[Frame, Frame]):
         self, emit: Callable[[Frame], None], on_repair: Callable[[Repair], None] | None
     ) -> None:
         self.emit = emit
-        self.current = _NOTHING
+        self.current = Message(COMMENT, None, {}, 0)
         self.position = 0
         self.over = False  # the stream's last event has been sent
         self._waiting: list[Message] | None = None
@@ -102,8 +87,12 @@ class Repairer(Machine[Frame, Frame]):
         self._held = 0
         self._on_repair = on_repair
         self._logged: tuple[str, ...] = ()
+        self.prepare()
 
     # A protocol's part.
+
+    def prepare(self) -> None:
+        """Set up the protocol's own state."""
 
     def classify(self, message: Message) -> str:
         """The kind of event that the current message is meant to be."""
@@ -113,16 +102,20 @@ class Repairer(Machine[Frame, Frame]):
         """Send, mend, drop or hold `message`, which is also `self.current`."""
         raise NotImplementedError
 
+    def held_messages(self) -> list[Message]:
+        """What is held back, in order."""
+        return self._waiting or []
+
     def release(self) -> bool:
         """Let go of something that is held back, and return whether there was anything."""
         return False
 
     def conclude(self) -> None:
-        """The input ended before the stream's last event."""
+        """The input ended before the stream's last event: send that, or raise Unmendable."""
         raise NotImplementedError
 
     def write_error(self, error: StreamError) -> None:
-        """End the stream with `error`."""
+        """Send `error` as the stream's last event."""
         raise NotImplementedError
 
     def stand_for(self, count: int, texts: list[str], arguments: CallArguments | None) -> None:
@@ -149,16 +142,11 @@ class Repairer(Machine[Frame, Frame]):
                     self.emit(frame)
                     return
                 self._pattern = None
-            if not (plain := read_plain(frame.wire)):
+            if plain := read_plain(frame.wire):
+                self._plain = frame
+                self._receive(plain[0], plain[1] or END_MARKER, frame, len(frame.wire))
+            else:
                 self._read_slowly(frame)
-                return
-            self._plain = frame
-            name, payload = plain
-            message = Message(END_MARKER, name, payload, frame, self.position, len(frame.wire))
-            self.current = message
-            if payload:
-                message.kind = self.classify(message)
-            (self.take if self._waiting else self.handle)(message)
         except Unmendable as error:
             self._give_up(error)
             raise Done from None
@@ -169,14 +157,28 @@ class Repairer(Machine[Frame, Frame]):
         try:
             self.flush()
             if not self.over:
-                self.current = Message(COMMENT, None, {}, None, self.position, 0)
+                self.current = Message(COMMENT, None, {}, self.position)
                 self.conclude()
+                self.over = True
         except Unmendable as error:
             self._give_up(error)
 
     def fail(self, error: Exception) -> bool:
         self._end_with(client_error(error))
         return True
+
+    @property
+    def held(self) -> str:
+        frames = [message.frame for message in self.held_messages()]
+        return b"".join(frame.wire for frame in frames if frame).decode(errors="replace")
+
+    def flush(self) -> None:
+        """Stop holding anything back."""
+        current = self.current
+        while self._waiting or self.release():
+            if self._waiting:
+                self._stop_waiting()
+        self.current = current
 
     # Tools for a protocol's rules.
 
@@ -199,12 +201,19 @@ class Repairer(Machine[Frame, Frame]):
         if self.current.ahead is not None:
             return False
         self._waiting, self._until = [self.current], until
+        self._held += self.current.size
         return True
 
+    def take_again(self, messages: list[Message]) -> None:
+        """Take messages that were held."""
+        self._held -= sum(message.size for message in messages)
+        for message in messages:
+            self.take(message)
+
     def hold(self, size: int) -> None:
-        """Count bytes that are kept or, if negative, let go."""
+        """Count bytes that are kept."""
         self._held += size
-        if size > 0 and self._held > MAX_HELD:
+        if self._held > MAX_HELD:
             raise Unmendable("L2", f"mending it means holding more than {MAX_HELD} bytes")
 
     def limit(self, things: str, count: int, most: int = MAX_BLOCKS) -> None:
@@ -259,14 +268,6 @@ class Repairer(Machine[Frame, Frame]):
         if type(usage.get("total_tokens")) is not int:
             self.put(usage, "total_tokens", sum(usage[key] for key in counts), rule)
 
-    def ending(self, reason: Any, rule: str) -> Ending:
-        """What a stop reason means. One that may be a failure is never taken for success."""
-        word = as_str(reason).lower()
-        if word not in ENDINGS:
-            shown = repr(word) if word.isidentifier() and len(word) < 40 else "an unknown one"
-            raise Unmendable(rule, f"its stop reason is {shown}")
-        return ENDINGS[word]
-
     def mend_fragment(
         self, holder: Json, key: str, arguments: CallArguments, following: str | None
     ) -> None:
@@ -277,6 +278,11 @@ class Repairer(Machine[Frame, Frame]):
     def send(self, message: Message) -> None:
         """Pass a message on, as its original bytes if it is unchanged."""
         self.emit(message.frame or write_frame(message.payload, message.name))
+
+    def send_error(self, error: StreamError) -> None:
+        """End the stream with `error`."""
+        self.over = True
+        self.write_error(error)
 
     def trust(self, arguments: CheckedArguments | None, key: str, *others: str) -> None:
         """The current delta is legal, so the next is too if it differs only under these keys.
@@ -301,32 +307,23 @@ class Repairer(Machine[Frame, Frame]):
 
         size = len(frame.wire)
         for name, payload in salvage(frame.wire, report):
-            message = Message(END_MARKER, name, as_dict(payload), intact, self.position, size)
-            self.current = message
-            if payload != END_MARKER:
-                message.kind = self.classify(message)
-            self.take(message)
+            self._receive(name, payload, intact, size)
             intact, size = None, 0
         if intact:
-            self.take(Message(COMMENT, None, {}, intact, self.position, size))
+            self.take(Message(COMMENT, None, {}, self.position, intact, size))
+
+    def _receive(self, name: str | None, payload: Any, frame: Frame | None, size: int) -> None:
+        message = Message(END_MARKER, name, as_dict(payload), self.position, frame, size)
+        self.current = message
+        if payload != END_MARKER:
+            message.kind = self.classify(message)
+        self.take(message)
 
     def _stop_waiting(self) -> None:
         assert self._waiting
         first, *ahead = self._waiting
         self._waiting, first.ahead = None, ahead
-        for message in ahead:
-            self._held -= message.size
-        self.take(first)
-        for message in ahead:
-            self.take(message)
-
-    def flush(self) -> None:
-        """Stop holding anything back."""
-        current = self.current
-        while self._waiting or self.release():
-            if self._waiting:
-                self._stop_waiting()
-        self.current = current
+        self.take_again([first, *ahead])
 
     def _give_up(self, error: Unmendable) -> None:
         action = "dropped it" if self.over else "ended the stream with an error"
@@ -338,16 +335,7 @@ class Repairer(Machine[Frame, Frame]):
             self.flush()
         self._pattern = self._waiting = None
         if not self.over:
-            self.over = True
-            self.write_error(error)
-
-
-_OTHER_NAME = {
-    "input_tokens": "prompt_tokens",
-    "output_tokens": "completion_tokens",
-    "prompt_tokens": "input_tokens",
-    "completion_tokens": "output_tokens",
-}
+            self.send_error(error)
 
 
 def first_payload(writer: type[Writer], model: str = "unknown", id: str | None = None) -> Json:

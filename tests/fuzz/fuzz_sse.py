@@ -6,7 +6,8 @@ import atheris
 
 with atheris.instrument_imports(include=["streamkit"]):
     from streamkit import Frame
-    from streamkit.protocols.payloads import END_MARKER, Unmendable, read_plain, salvage
+    from streamkit.protocols.framing import read_plain, salvage
+    from streamkit.protocols.payloads import END_MARKER, Unmendable
     from streamkit.stages import parse_sse
 
 

@@ -7,8 +7,16 @@ from msgspec import Struct
 from streamkit.protocols.anthropic.writer import SIGNATURE, AnthropicWriter
 from streamkit.protocols.frames import Json
 from streamkit.protocols.patterns import CheckedArguments
-from streamkit.protocols.payloads import Unmendable, as_dict, as_int, as_str, as_text, write_frame
-from streamkit.protocols.repair import COMMENT, ENDINGS, Message, Repairer
+from streamkit.protocols.payloads import (
+    ENDINGS,
+    Unmendable,
+    as_dict,
+    as_int,
+    as_str,
+    as_text,
+    write_frame,
+)
+from streamkit.protocols.repair import COMMENT, Message, Repairer
 from streamkit.protocols.writer import new_id
 
 MAX_OPEN = 64
@@ -47,8 +55,13 @@ class BlockRepairer(Repairer):
     _last_call: CheckedArguments | None = None
     _empty_calls: frozenset[int | None] = frozenset()
     _drift = 0  # how far the upstream's indexes are from ours
-    _deferred: list[Message] | None = None
     _deferred_starts: tuple[int | None, ...] = ()
+
+    def prepare(self) -> None:
+        self._deferred: list[Message] = []
+
+    def held_messages(self) -> list[Message]:
+        return self._deferred + super().held_messages()
 
     def insert(self, kind: str, /, **fields: Any) -> None:
         """Send an event that the upstream did not."""
@@ -173,7 +186,7 @@ class BlockRepairer(Repairer):
         same = content.get("id") == block.start.get("id") and content.get("id")
         if not as_str(content.get("name")):
             return not self._deferred_starts
-        resumes = not (block.arguments.empty or block.arguments.whole or block.abandoned)
+        resumes = block.arguments.is_cut and not block.abandoned
         return bool(same and (given == block.given or resumes))
 
     def _start_call(self, block: _Block) -> None:
@@ -272,7 +285,7 @@ class BlockRepairer(Repairer):
                 self.report("A7", "sent a call's input as a delta")
                 self._insert_delta({"type": _ARGUMENTS, "partial_json": text})
             arguments.check()
-            self.call_was_cut = not (arguments.whole or arguments.empty)
+            self.call_was_cut = arguments.is_cut
             if arguments.empty:
                 self._empty_calls |= {block.given}
         elif block.kind == "thinking" and not block.signed:
@@ -293,14 +306,11 @@ class BlockRepairer(Repairer):
 
     def _defer(self, message: Message) -> None:
         self.hold(message.size)
-        self._deferred = self._deferred or []
         self._deferred.append(message)
 
     def _replay(self) -> None:
-        deferred, self._deferred, self._deferred_starts = self._deferred or [], None, ()
-        self.hold(-sum(message.size for message in deferred))
-        for message in deferred:
-            self.take(message)
+        deferred, self._deferred, self._deferred_starts = self._deferred, [], ()
+        self.take_again(deferred)
 
 
 def _is_an_event(message: Message) -> bool:

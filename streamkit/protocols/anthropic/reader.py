@@ -2,38 +2,39 @@
 
 from streamkit.events import Finish, Start, Usage
 from streamkit.protocols.frames import Json
-from streamkit.protocols.payloads import as_str, error_in
+from streamkit.protocols.payloads import ENDINGS, as_str, error_in
 from streamkit.protocols.reader import Reader, count
-from streamkit.protocols.repair import ENDINGS
 
 
 class AnthropicReader(Reader):
     _finish = Finish()
-    _call_is_empty = False
+    _counts: Json
+    _empty_call: int | None = None  # whole as it is, unless the stream was cut there
 
     def read(self, payload: Json) -> None:
         match payload:
             case {"type": "content_block_delta", "delta": delta}:
                 self._delta(delta, payload["index"])
-            case {"type": "content_block_start", "content_block": {"type": "tool_use"} as block}:
-                self._call_is_empty = True
-                self.call_start(payload["index"], block["name"], block["id"])
             case {"type": "content_block_start", "content_block": block}:
-                if block["type"] not in ("text", "thinking"):
+                self._close_empty_call()
+                if block["type"] == "tool_use":
+                    self._empty_call = payload["index"]
+                    self.call_start(payload["index"], block["name"], block["id"])
+                elif block["type"] not in ("text", "thinking"):
                     self.refuse("a block other than text, thinking or tool_use")
-            case {"type": "content_block_stop"} if self._call_is_empty:
-                self._call_is_empty = False
-                self.call_arguments(payload["index"], "{}")
             case {"type": "message_start", "message": message}:
-                usage = _usage(message["usage"])
+                self._counts = message["usage"]
+                usage = _usage(self._counts)
                 self.begin(message, Start(usage.prompt_tokens, usage.cached_tokens))
             case {"type": "message_delta", "delta": {"stop_reason": str(reason)} as delta}:
+                self._counts |= {key: n for key, n in payload["usage"].items() if n}
                 sequence = as_str(delta.get("stop_sequence")) or None
-                ending = ENDINGS.get(reason, "stop")
-                self._finish = Finish(ending, _usage(payload["usage"]), sequence)
+                self._finish = Finish(ENDINGS.get(reason, "stop"), _usage(self._counts), sequence)
                 if reason == "schema_enforcement_failed":
                     self.refuse(f"the stop reason {reason}")
             case {"type": "message_stop"}:
+                if self._finish.reason == "stop":
+                    self._close_empty_call()
                 self.end(self._finish)
             case {"type": "error"}:
                 self.error = error_in(payload)
@@ -45,8 +46,12 @@ class AnthropicReader(Reader):
             case "thinking_delta":
                 self.prose("reasoning", delta["thinking"])
             case "input_json_delta" if delta["partial_json"]:
-                self._call_is_empty = False
+                self._empty_call = None
                 self.call_arguments(index, delta["partial_json"])
+
+    def _close_empty_call(self) -> None:
+        self.call_arguments(self._empty_call, "{}")
+        self._empty_call = None
 
 
 def _usage(usage: Json) -> Usage:

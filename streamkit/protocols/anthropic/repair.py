@@ -11,14 +11,16 @@ from streamkit.protocols.payloads import (
     Unmendable,
     as_dict,
     as_dicts,
+    as_event_name,
     as_str,
+    ending_of,
     error_in,
 )
 from streamkit.protocols.repair import COMMENT, Message, first_payload
 
 _CONTENT = ("content_block_start", "content_block_delta")
-_INSIDE = {*_CONTENT, "content_block_stop", "message_delta", "message_stop"}
-_EVENTS = {*_INSIDE, "message_start", "ping", "error"}
+_ENDS = ("content_block_stop", "message_delta", "message_stop", "error")
+_EVENTS = {"message_start", "ping", *_CONTENT, *_ENDS}
 _UNTYPED = "\n"  # which no event can be named
 _OTHER_REASONS = (
     "max_tokens",
@@ -62,15 +64,11 @@ class AnthropicRepairer(BlockRepairer):
         if "delta" in payload:
             ends = "stop_reason" in as_dict(payload["delta"])
             return "message_delta" if ends else "content_block_delta"
-        kind = as_str(kind) or name or ""
-        return kind if kind.isprintable() and kind == kind.strip() != "" else _UNTYPED
+        return as_event_name(as_str(kind) or name or "") or _UNTYPED
 
     def handle(self, message: Message) -> None:
         kind = message.kind
-        if kind in _INSIDE and self._started and not self.over:
-            self._marked = False
-            self._handle_inside(message)
-        elif kind in (END_MARKER, _UNTYPED):
+        if kind in (END_MARKER, _UNTYPED):
             self.report("A1", "dropped a frame that is no event of this protocol")
             self._marked = kind == END_MARKER
         elif kind in (COMMENT, "ping"):
@@ -92,13 +90,13 @@ class AnthropicRepairer(BlockRepairer):
         self._ensure_reason()
         self.report("A8", "added message_stop")
         self.insert("message_stop")
-        self.over = True
 
     def write_error(self, error: StreamError) -> None:
         self.insert("error", **AnthropicWriter.error_body(error))
 
     def _handle_inside(self, message: Message) -> None:
         kind = message.kind
+        self._marked = self._marked and kind not in _EVENTS
         if kind in _CONTENT and self._reason:
             raise Unmendable("A3", "content follows its stop reason")
         if kind == "content_block_delta":
@@ -146,7 +144,7 @@ class AnthropicRepairer(BlockRepairer):
             if block.get("text") or block.get("thinking") or block.get("input"):
                 kind = "content_block_start"
                 payload = {"type": kind, "index": self.count, "content_block": block}
-                self.take(Message(kind, kind, payload, None, message.position, 0))
+                self.take(Message(kind, kind, payload, message.position))
 
     def _error(self, message: Message) -> None:
         self.flush()
@@ -194,7 +192,7 @@ class AnthropicRepairer(BlockRepairer):
     def _true_reason(self, reason: Any) -> str:
         if reason in _OTHER_REASONS:
             return str(reason)
-        ending = self.ending(reason, "A9")
+        ending = ending_of(reason, "A9")
         if ending == "content_filter":
             return "refusal"
         if ending == "length" or self.call_was_cut:

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from streamkit.protocols.frames import Json
 from streamkit.protocols.patterns import CheckedArguments
-from streamkit.protocols.payloads import as_text
+from streamkit.protocols.payloads import as_dict, as_int, as_str, as_text
 
 
 class Fragment(Struct, gc=False):
@@ -19,18 +19,9 @@ class Fragment(Struct, gc=False):
     @classmethod
     def of(cls, entry: Json) -> "Fragment":
         """Read an entry, whose name and arguments may lie outside `function`."""
-        function = entry.get("function")
-        if type(function) is not dict or not function:
-            function = entry
-        index, id = entry.get("index"), entry.get("id")
-        name, arguments = function.get("name"), function.get("arguments", "")
-        return cls(
-            entry,
-            index if type(index) is int else None,
-            id if type(id) is str else "",
-            name if type(name) is str else "",
-            arguments if type(arguments) is str else as_text(arguments),
-        )
+        function = as_dict(entry.get("function")) or entry
+        name, arguments = as_str(function.get("name")), as_text(function.get("arguments"))
+        return cls(entry, as_int(entry.get("index")), as_str(entry.get("id")), name, arguments)
 
     def may_share_index(self, other: "Fragment") -> bool:
         """Whether nothing in their indexes tells the two fragments' calls apart."""
@@ -54,6 +45,10 @@ class Calls:
         self.ids: set[str] = set()
         self._by_index: dict[int | None, Call] = {}
         self._by_id: dict[str, Call] = {}
+
+    def any_is_cut(self) -> bool:
+        """Whether some call's arguments are unfinished."""
+        return any(call.arguments.is_cut for call in self.all)
 
     def add(self, fragment: Fragment, name: str, sent_id: str) -> Call:
         """Begin a call."""

@@ -2,9 +2,8 @@
 
 from streamkit.events import Finish, FinishReason, Start, Usage
 from streamkit.protocols.frames import Json
-from streamkit.protocols.payloads import as_dict, error_in
+from streamkit.protocols.payloads import ENDINGS, as_dict, error_in
 from streamkit.protocols.reader import Reader, count
-from streamkit.protocols.repair import ENDINGS
 
 
 class ChatReader(Reader):
@@ -33,6 +32,9 @@ class ChatReader(Reader):
             self.refuse("several choices")
             return
         delta = choice["delta"]
+        if delta.get("function_call"):
+            self.refuse("a function_call of the kind before tool_calls")
+            return
         self.prose("reasoning", delta.get("reasoning_content") or delta.get("reasoning"))
         self.prose("text", delta.get("content"))
         self.prose("text", delta.get("refusal"))

@@ -1,35 +1,37 @@
 """Mends OpenAI Chat Completions."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from streamkit.errors import StreamError
 from streamkit.protocols.chat.calls import Call, Calls, Fragment, whole_name
 from streamkit.protocols.chat.chunks import TEXTS, Entry, ShapeRepairer
 from streamkit.protocols.chat.writer import DONE, ChatWriter, openai_error
-from streamkit.protocols.frames import Frame, Json
+from streamkit.protocols.frames import Json
 from streamkit.protocols.patterns import CheckedArguments
 from streamkit.protocols.payloads import (
     END_MARKER,
+    ENDINGS,
     Unmendable,
     as_dict,
     as_int,
     as_str,
+    ending_of,
     error_in,
     write_frame,
 )
-from streamkit.protocols.repair import COMMENT, ENDINGS, Message, Repair, first_payload
+from streamkit.protocols.repair import COMMENT, Message, first_payload
 from streamkit.protocols.writer import new_id
 
 _OBJECT = "chat.completion.chunk"
+_FIXED = ("id", "object")  # `created` and `model` may change
 _LAST = (END_MARKER, "error")
 
 
 class _Choice(Struct, gc=False):
     index: int
-    calls: Calls | None = None
+    calls: Calls = field(default_factory=Calls)
     finished: bool = False
     claimed: Any = None  # a finish_reason that came too early
 
@@ -37,10 +39,7 @@ class _Choice(Struct, gc=False):
 class ChatRepairer(ShapeRepairer):
     """The rules of chunks, choices and calls. A chunk's `view` is its entries."""
 
-    def __init__(
-        self, emit: Callable[[Frame], None], on_repair: Callable[[Repair], None] | None
-    ) -> None:
-        super().__init__(emit, on_repair)
+    def prepare(self) -> None:
         self._head: Json = {}
         self._choices: dict[int, _Choice] = {}
         self._chunks_with_the_id = 0
@@ -86,27 +85,17 @@ class ChatRepairer(ShapeRepairer):
             raise Unmendable("C7", "it ended before its finish_reason")
         self.report("C8", "added [DONE]")
         self.emit(DONE)
-        self.over = True
 
     def write_error(self, error: StreamError) -> None:
         self.emit(write_frame(openai_error(error), None))
         self.emit(DONE)
 
     def _chunk(self, message: Message) -> None:
-        chunk, entries, head = message.payload, message.view, self._head
+        chunk, entries = message.payload, message.view
         if message.ahead is None and self._is_in_doubt(message, entries):
             return
-        if not head:
-            self._head = head = _head_of(message)
-        same = chunk.get("id") == head["id"]
-        self._chunks_with_the_id += same
-        if not (
-            same
-            and chunk.get("model") == head["model"]
-            and chunk.get("object") == _OBJECT
-            and type(chunk.get("created")) is int
-        ):
-            self._mend_head(chunk, entries)
+        self._head = self._head or _head_of(message)
+        self._mend_head(chunk, entries)
         if chunk.get("usage") is not None:
             usage = self.object_at(chunk, "usage", "C9")
             self.fill_usage(usage, ("prompt_tokens", "completion_tokens"), "C9")
@@ -122,9 +111,9 @@ class ChatRepairer(ShapeRepairer):
             if not entry.fragments and entry.reason is None:
                 continue
             choice = self._choices.get(entry.given) or _Choice(0)
-            may_wait = not _has_text(entries)
+            may_wait = not any(other.text for other in entries)
             for fragment in entry.fragments:
-                call = choice.calls and choice.calls.find(fragment)
+                call = choice.calls.find(fragment)
                 if not (call or fragment.name):
                     return self.wait(_names_a_call)
                 text = fragment.arguments
@@ -136,7 +125,9 @@ class ChatRepairer(ShapeRepairer):
         return False
 
     def _mend_head(self, chunk: Json, entries: list[Entry]) -> None:
-        if as_str(chunk.get("id")) not in ("", self._head["id"]):
+        if chunk.get("id") == self._head["id"]:
+            self._chunks_with_the_id += 1
+        elif as_str(chunk.get("id")):
             if self._chunks_with_the_id > 1 and any(
                 entry.delta.get("role") and entry.given in self._choices
                 for entry in entries
@@ -145,8 +136,8 @@ class ChatRepairer(ShapeRepairer):
                 raise Unmendable("C1", "a second completion begins inside the first")
             self._chunks_with_the_id = 0
         for key, value in self._head.items():
-            may_vary = key in ("created", "model") and type(chunk.get(key)) is type(value)
-            if not may_vary or chunk[key] == "":
+            own = chunk.get(key)
+            if type(own) is not type(value) or (own != value and (own == "" or key in _FIXED)):
                 self.put(chunk, key, value, "C1")
 
     def _choice(self, entry: Entry) -> None:
@@ -175,7 +166,7 @@ class ChatRepairer(ShapeRepairer):
 
     def _fragment(self, choice: _Choice, given: int, fragment: Fragment) -> CheckedArguments | None:
         """Mend one fragment. If it only continues a call's arguments, return those."""
-        calls = choice.calls = choice.calls or Calls()
+        calls = choice.calls
         call = continued = calls.find(fragment)
         entry = fragment.json
         if type(function := entry.get("function")) is not dict:
@@ -222,7 +213,7 @@ class ChatRepairer(ShapeRepairer):
         if entry.text:
             raise Unmendable("C7", "text follows a finish_reason that has been sent")
         for fragment in entry.fragments:
-            call = choice.calls and choice.calls.find(fragment)
+            call = choice.calls.find(fragment)
             if not (call and call.arguments.whole and call.arguments.repeats(fragment.arguments)):
                 raise Unmendable("C7", "a call follows a finish_reason that has been sent")
             self.put(entry.delta, "tool_calls", None, "C7", "dropped calls that were repeated")
@@ -240,12 +231,12 @@ class ChatRepairer(ShapeRepairer):
         self._finish(choice, entry.json, reason)
 
     def _finish(self, choice: _Choice, entry: Json, reason: Any) -> None:
-        true: str = self.ending(reason, "C7")
-        calls = choice.calls.all if choice.calls else []
+        true: str = ending_of(reason, "C7")
+        calls = choice.calls.all
         for call in calls:
             call.arguments.check()
         if true == "stop" and calls:
-            true = "length" if _any_is_cut(choice) else "tool_calls"
+            true = "length" if choice.calls.any_is_cut() else "tool_calls"
         for call in calls if true == "tool_calls" else ():
             if call.arguments.empty:
                 self.mend("C6", "gave {} to a call without arguments")
@@ -260,7 +251,7 @@ class ChatRepairer(ShapeRepairer):
         marker = self.current.frame
         for choice in self._choices.values():
             if not choice.finished:
-                if _any_is_cut(choice) and not choice.claimed:
+                if choice.calls.any_is_cut() and not choice.claimed:
                     raise Unmendable("C6", "it ended inside a call")
                 entry = {"index": choice.index, "delta": {}}
                 self._finish(choice, entry, choice.claimed or "stop")
@@ -283,15 +274,6 @@ def _head_of(first: Message) -> Json:
         return head
     pattern = first_payload(ChatWriter)
     return {key: value or pattern[key] for key, value in head.items()}
-
-
-def _has_text(entries: Sequence[Entry]) -> bool:
-    return any(entry.text for entry in entries)
-
-
-def _any_is_cut(choice: _Choice) -> bool:
-    calls = choice.calls.all if choice.calls else []
-    return any(not (call.arguments.whole or call.arguments.empty) for call in calls)
 
 
 def _append_arguments(delta: Json, index: int, text: str) -> None:
@@ -325,13 +307,10 @@ def _names_a_call(message: Message) -> bool:
 
 
 def _settles_a_fragment(message: Message) -> bool:
-    for entry in message.view:
-        if entry.text or entry.reason is not None:
-            return True
-        for fragment in entry.fragments:
-            if fragment.arguments or fragment.id:
-                return True
-    return message.kind in _LAST
+    return message.kind in _LAST or any(
+        entry.text or entry.reason is not None or any(f.arguments or f.id for f in entry.fragments)
+        for entry in message.view
+    )
 
 
 def _settles_a_finish(message: Message) -> bool:

@@ -16,7 +16,7 @@ class Channel(Struct, frozen=True):
     """One kind of streamed value. A call's has no parts, so it has no `holder`.
 
     `stem` names its events, and `field` its value in them. It belongs to an item of type `owner`,
-    in the list `holder`, as a part of type `part`, which events name by `index_key`.
+    in the list `holder`, as a part of type `part`.
     """
 
     stem: str
@@ -24,7 +24,11 @@ class Channel(Struct, frozen=True):
     owner: str
     holder: str = ""
     part: str = ""
-    index_key: str = ""
+
+    @property
+    def index_key(self) -> str:
+        """The field by which events name a part."""
+        return f"{self.holder}_index"
 
     @property
     def part_stem(self) -> str:
@@ -35,19 +39,10 @@ class Channel(Struct, frozen=True):
 CHANNELS = {
     channel.stem: channel
     for channel in (
-        Channel("output_text", "text", "message", "content", "output_text", "content_index"),
-        Channel("refusal", "refusal", "message", "content", "refusal", "content_index"),
-        Channel(
-            "reasoning_text", "text", "reasoning", "content", "reasoning_text", "content_index"
-        ),
-        Channel(
-            "reasoning_summary_text",
-            "text",
-            "reasoning",
-            "summary",
-            "summary_text",
-            "summary_index",
-        ),
+        Channel("output_text", "text", "message", "content", "output_text"),
+        Channel("refusal", "refusal", "message", "content", "refusal"),
+        Channel("reasoning_text", "text", "reasoning", "content", "reasoning_text"),
+        Channel("reasoning_summary_text", "text", "reasoning", "summary", "summary_text"),
         Channel("function_call_arguments", "arguments", "function_call"),
         Channel("custom_tool_call_input", "input", "custom_tool_call"),
     )

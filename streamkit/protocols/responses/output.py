@@ -1,6 +1,5 @@
 """Mends the item events of a Responses stream: each is added, streamed and done, and they agree."""
 
-from collections.abc import Callable
 from typing import Any
 
 from streamkit.protocols.arguments import CallArguments
@@ -16,7 +15,7 @@ from streamkit.protocols.payloads import (
     parse_object,
     write_frame,
 )
-from streamkit.protocols.repair import Message, Repair, Repairer
+from streamkit.protocols.repair import Message, Repairer
 from streamkit.protocols.responses.ahead import call_ahead, is_data, names_a_call, next_fragment
 from streamkit.protocols.responses.items import (
     CALL_CHANNELS,
@@ -39,10 +38,7 @@ _ID_PREFIXES = {"message": "msg_", "reasoning": "rs_", "function_call": "fc_"}
 class OutputRepairer(Repairer):
     """Keeps every streamed value, because the done events must repeat them."""
 
-    def __init__(
-        self, emit: Callable[[Frame], None], on_repair: Callable[[Repair], None] | None
-    ) -> None:
-        super().__init__(emit, on_repair)
+    def prepare(self) -> None:
         self.items = Items()
         self.sequence = self.given_sequence = -1  # the last number sent, and the upstream's
         self.numbers_rise = True
@@ -65,17 +61,15 @@ class OutputRepairer(Repairer):
 
     def forward(self, message: Message) -> None:
         """Send an upstream's event, numbered after the last one sent."""
-        number = message.payload.get("sequence_number")
-        if rises := type(number) is int and number > self.given_sequence:
-            self.given_sequence = message.payload["sequence_number"]
-        if rises and self.given_sequence > self.sequence:
-            self.sequence = self.given_sequence
+        number = as_int(message.payload.get("sequence_number"))
+        self.sequence += 1
+        if number is not None and number > self.given_sequence:
+            self.given_sequence, self.sequence = number, max(number, self.sequence)
+            self.put(message.payload, "sequence_number", self.sequence)
         else:
-            self.sequence += 1
-            message.frame, message.payload["sequence_number"] = None, self.sequence
-            if not rises:
-                self.numbers_rise = False
-                self.report("R1", "numbered an event")
+            self.numbers_rise = False
+            self.mend("R1", "numbered an event")
+            message.payload["sequence_number"] = self.sequence
         self.send(message)
 
     def insert(self, name: str, /, **fields: Any) -> None:
@@ -116,22 +110,20 @@ class OutputRepairer(Repairer):
         item = item or self.announce(claimed, given)
         if done := self.complete(item, claimed):
             self.put(payload, "item", done, "R6", "made a done item agree with what was streamed")
-            self._address(payload, item)
-            self.forward(message)
+            self._forward_to(item)
 
     def part_event(self, message: Message, holder: str, added: bool) -> None:
         """Handle the added and done events of a part."""
         payload = message.payload
         claimed = as_dict(payload.get("part"))
-        index, name = payload.get("output_index"), payload.get("item_id")
+        name = payload.get("item_id")
         thinks = holder == "summary" or claimed.get("type") == "reasoning_text"
         owner = "reasoning" if thinks else "message"
         if holder == "content" and not self.items.named(owner, name):
             owner = next((k for k in ("reasoning", "message") if self.items.named(k, name)), owner)
         channel = channel_of(owner, holder, claimed)
         text = as_str(claimed.get(channel.field))
-        item = self._open_item(channel, index, name, needed=added or bool(text), ends=not added)
-        if not item:
+        if not (item := self._open_item(channel, needed=added or bool(text), ends=not added)):
             return
         part = self._find_part(item, channel, payload, exact=added)
         if added and not part:
@@ -149,8 +141,7 @@ class OutputRepairer(Repairer):
             if text != part.text:
                 self.put(payload, "part", part.json(part.text), "R6", "made a done part agree")
             part.owes_part = False
-        self._address(payload, item, part)
-        self.forward(message)
+        self._forward_to(item, part)
 
     def delta(self, message: Message, channel: Channel) -> None:
         """Handle a value's delta."""
@@ -158,8 +149,7 @@ class OutputRepairer(Repairer):
         if type(text := payload.get("delta")) is not str:
             text = as_text(payload.get(channel.field) if text is None else text)
             self.put(payload, "delta", text, "R4", "made a delta a string")
-        index, name = payload.get("output_index"), payload.get("item_id")
-        if not (item := self._open_item(channel, index, name, needed=bool(text), ends=False)):
+        if not (item := self._open_item(channel, needed=bool(text), ends=False)):
             return
         part = self._find_part(item, channel, payload)
         part = part or self._announce_part(item, channel, payload)
@@ -169,11 +159,8 @@ class OutputRepairer(Repairer):
             following = next_fragment(message, part.text + text) if message.ahead else None
             self.mend_fragment(payload, "delta", arguments, following)
             text = payload["delta"]
-        self.hold(len(text))
-        part.pieces.append(text)
-        part.owes_value = True
-        self._address(payload, item, part)
-        self.forward(message)
+        self._keep(part, text)
+        self._forward_to(item, part)
         self._pieces = part.pieces
         self.trust(arguments, "delta", "sequence_number")
 
@@ -181,8 +168,7 @@ class OutputRepairer(Repairer):
         """Handle a value's done event."""
         payload = message.payload
         text = as_text(payload.get(channel.field))
-        index, name = payload.get("output_index"), payload.get("item_id")
-        if not (item := self._open_item(channel, index, name, needed=bool(text), ends=True)):
+        if not (item := self._open_item(channel, needed=bool(text), ends=True)):
             return
         part = self._find_part(item, channel, payload)
         if not (part or text):
@@ -192,8 +178,7 @@ class OutputRepairer(Repairer):
         self._settle(item, part, text)
         self.put(payload, channel.field, part.text, "R6", "made a done value agree with its deltas")
         part.owes_value = False
-        self._address(payload, item, part)
-        self.forward(message)
+        self._forward_to(item, part)
 
     def announce(self, claimed: Json, given: int | None = None) -> Item:
         """Send the output_item.added that the upstream left out."""
@@ -291,16 +276,15 @@ class OutputRepairer(Repairer):
         self.items.add(item)
         return item
 
-    def _open_item(
-        self, channel: Channel, index: Any, name: Any, needed: bool, ends: bool
-    ) -> Item | None:
-        """The open item that an event is about, announced now if the event has content."""
+    def _open_item(self, channel: Channel, needed: bool, ends: bool) -> Item | None:
+        """The open item that the current event is about, announced now if it is `needed`."""
+        payload = self.current.payload
+        index, name = payload.get("output_index"), payload.get("item_id")
         item = self.items.find(channel.owner, index, name)
         if item and item.done is None:
             return item
         if item and item.arguments and not ends:
-            text = self.current.payload["delta"]
-            if not (item.arguments.whole and item.arguments.repeats(text)):
+            if not (item.arguments.whole and item.arguments.repeats(payload["delta"])):
                 raise Unmendable("R4", "a call's arguments go on after its end")
         elif needed and not (item and ends):
             claimed = {"type": channel.owner, "id": name, "status": "in_progress"}
@@ -354,10 +338,13 @@ class OutputRepairer(Repairer):
     def _extend(self, item: Item, part: Part, text: str) -> None:
         if text := item.arguments.mend(text) if item.arguments else text:
             self.report("R6", "streamed a value's missing end")
-            self.hold(len(text))
-            part.pieces.append(text)
-            part.owes_value = True
+            self._keep(part, text)
             self._insert_value(item, part, "delta", delta=text)
+
+    def _keep(self, part: Part, text: str) -> None:
+        self.hold(len(text))
+        part.pieces.append(text)
+        part.owes_value = True
 
     def _close_value(self, item: Item, part: Part) -> None:
         if part.owes_value:
@@ -373,12 +360,15 @@ class OutputRepairer(Repairer):
         place = {"item_id": item.added["id"], "output_index": item.index}
         return place | {part.channel.index_key: part.index} if part.channel.holder else place
 
-    def _address(self, payload: Json, item: Item, part: Part | None = None) -> None:
+    def _forward_to(self, item: Item, part: Part | None = None) -> None:
+        """Send the current event, addressed to this item or part."""
+        payload = self.current.payload
         self.put(payload, "output_index", item.index, "R4")
         if part:
             self.put(payload, "item_id", item.added["id"], "R4")
             if part.channel.holder:
                 self.put(payload, part.channel.index_key, part.index, "R5")
+        self.forward(self.current)
 
 
 def _filled(item: Json) -> Json:

@@ -3,9 +3,8 @@
 from streamkit.events import Finish, Start, Usage
 from streamkit.jsonscan import escape
 from streamkit.protocols.frames import Json
-from streamkit.protocols.payloads import as_str, error_in
+from streamkit.protocols.payloads import ENDINGS, as_str, error_in
 from streamkit.protocols.reader import Reader, count
-from streamkit.protocols.repair import ENDINGS
 from streamkit.protocols.responses.items import CALLS
 from streamkit.protocols.writer import Alias
 

@@ -8,6 +8,7 @@ from streamkit.protocols.payloads import (
     Unmendable,
     as_dict,
     as_dicts,
+    as_event_name,
     as_int,
     as_str,
     error_in,
@@ -80,22 +81,18 @@ class ResponsesRepairer(OutputRepairer):
     def conclude(self) -> None:
         if self._error:
             self.report("R8", "added response.failed")
-            self.write_error(self._error)
-            self.over = True
+            self.send_error(self._error)
             return
-        cut = any(
-            i.arguments and not (i.arguments.whole or i.arguments.empty) for i in self.items.all
-        )
+        cut = any(item.arguments and item.arguments.is_cut for item in self.items.all)
         if cut or not (self._marked and self.items.all):
             raise Unmendable("R8", "it ended before its terminal event")
         self.report("R8", "added the terminal event")
         payload = {"response": as_dict(self._response) | {"status": "completed"}}
-        self.take(Message("completed", "response.completed", payload, None, self.position, 0))
+        self.take(Message("completed", "response.completed", payload, self.position))
 
     def write_error(self, error: StreamError) -> None:
         self._begin({})
-        cause = {"code": error.code or "server_error", "message": error.message}
-        ending = {"status": "failed", "error": cause, "output": self._output()}
+        ending = {"status": "failed", "error": _error_json(error), "output": self._output()}
         self.insert("failed", response=as_dict(self._response) | ending)
 
     def _is_doubled(self, message: Message) -> bool:
@@ -140,7 +137,7 @@ class ResponsesRepairer(OutputRepairer):
         known = kind.partition(".")[0] in (*_LIFECYCLE, *CHANNELS, *_PARTS, "output_item")
         name = as_str(message.payload.get("type")) or message.name or kind
         message.payload["type"] = name = f"response.{kind}" if known else name
-        message.name = name if name.isprintable() and name == name.strip() else None
+        message.name = as_event_name(name)
 
     def _is_last_word(self, message: Message) -> bool:
         """Codex ignores a flat error event, so one that ends the stream becomes its failure."""
@@ -150,8 +147,7 @@ class ResponsesRepairer(OutputRepairer):
         if message.ahead and message.ahead[-1].kind not in (COMMENT, END_MARKER):
             return False
         self.report("R8", "turned an error event into response.failed")
-        self.write_error(self._error)
-        self.over = True
+        self.send_error(self._error)
         return True
 
     def _follow_its_item(self, payload: Json) -> None:
@@ -220,8 +216,8 @@ class ResponsesRepairer(OutputRepairer):
             error = as_dict(response.get("error"))
             if not type(error.get("code")) is type(error.get("message")) is str:
                 cause = error_in(response) if response.get("error") else self._error or error_in({})
-                shape = {"code": cause.code or "server_error", "message": cause.message}
-                self.put(response, "error", shape, "R8", "gave the error its code and message")
+                action = "gave the error its code and message"
+                self.put(response, "error", _error_json(cause), "R8", action)
         else:
             kind = self._end_output(kind, response)
             self._mend_usage(self.object_at(response, "usage", "R9"))
@@ -300,3 +296,7 @@ class ResponsesRepairer(OutputRepairer):
         self.fill_usage(usage, ("input_tokens", "output_tokens"), "R9")
         for side, count in ("input", "cached_tokens"), ("output", "reasoning_tokens"):
             self.fill_counts(self.object_at(usage, f"{side}_tokens_details", "R9"), (count,), "R9")
+
+
+def _error_json(error: StreamError) -> Json:
+    return {"code": error.code or "server_error", "message": error.message}

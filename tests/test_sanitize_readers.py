@@ -1,0 +1,37 @@
+"""What `deserialize` makes of streams that our own writers never send."""
+
+import pytest
+from breaches import CALLED, ROLE, START, STOP, STOPPED, TEXT, chunk, closes, ends, tool
+from streams import sse_of
+
+from streamkit import Arguments, CallEnd, StreamError, Usage
+from streamkit.stages import deserialize, parse_sse, sanitize
+
+
+def events_of(protocol, *payloads):
+    pipeline = parse_sse() | sanitize(protocol, strict=True) | deserialize(protocol)
+    return list(pipeline.run([sse_of(*payloads)]))
+
+
+@pytest.mark.parametrize("again", [{}, {"input_tokens": 2}, {"cache_read_input_tokens": None}])
+def test_counts_that_only_message_start_has_are_kept(again):
+    usage = {"input_tokens": 2, "cache_read_input_tokens": 30, "output_tokens": 1}
+    start = START | {"message": START["message"] | {"usage": usage}}
+    end = ends() | {"usage": {"output_tokens": 9} | again}
+    assert events_of("anthropic", start, *TEXT, end, STOP)[-1].usage == Usage(32, 9, 30)
+
+
+@pytest.mark.parametrize(
+    ("ending", "last"),
+    [(CALLED, [Arguments("{}"), CallEnd()]), ([ends("max_tokens"), STOP], [CallEnd(cut=True)])],
+)
+def test_a_call_cut_before_its_arguments_is_not_given_any(ending, last):
+    events = events_of("anthropic", START, tool(0), closes(0), tool(1), closes(1), *ending)
+    calls = [event for event in events if isinstance(event, Arguments | CallEnd)]
+    assert calls == [Arguments("{}"), CallEnd(), *last]
+
+
+def test_a_call_of_the_old_kind_is_not_silently_lost():
+    call = chunk(function_call={"name": "f", "arguments": "{}"})
+    with pytest.raises(StreamError, match="function_call"):
+        events_of("openai-chat", ROLE, call, *STOPPED)
