@@ -1,10 +1,10 @@
 """What `deserialize` makes of streams that our own writers never send."""
 
 import pytest
-from breaches import CALLED, ROLE, START, STOP, STOPPED, TEXT, chunk, closes, ends, tool
+from breaches import CALLED, ROLE, START, STOP, STOPPED, TEXT, chunk, closes, ends, gives, tool
 from streams import sse_of
 
-from streamkit import Arguments, CallEnd, StreamError, Usage
+from streamkit import Arguments, CallEnd, StreamError, Text, Usage
 from streamkit.stages import deserialize, parse_sse, sanitize
 
 
@@ -29,6 +29,16 @@ def test_a_call_cut_before_its_arguments_is_not_given_any(ending, last):
     events = events_of("anthropic", START, tool(0), closes(0), tool(1), closes(1), *ending)
     calls = [event for event in events if isinstance(event, Arguments | CallEnd)]
     assert calls == [Arguments("{}"), CallEnd(), *last]
+
+
+def test_half_surrogate_pairs_are_joined_or_replaced():
+    halves = ["a\ud83c", "\udf26", "\ud83c", "b\udf26"]
+    events = events_of("openai-chat", ROLE, *(chunk(content=half) for half in halves), *STOPPED)
+    assert "".join(e.text for e in events if isinstance(e, Text)) == "a🌦\ufffdb\ufffd"
+    deltas = [gives(0, piece) for piece in ('{"a":"', *halves, '"}')]
+    events = events_of("anthropic", START, tool(0), *deltas, closes(0), *CALLED)
+    arguments = "".join(e.text for e in events if isinstance(e, Arguments))
+    assert arguments == '{"a":"a🌦\ufffdb\ufffd"}'
 
 
 def test_a_call_of_the_old_kind_is_not_silently_lost():

@@ -1,5 +1,7 @@
 """What the protocols' readers share: a legal stream back into events, one block at a time."""
 
+from codecs import getincrementaldecoder
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -26,6 +28,16 @@ from streamkit.protocols.frames import Frame, Json
 from streamkit.protocols.payloads import END_MARKER, as_dict, as_int, as_str
 from streamkit.protocols.repair import MAX_HELD
 from streamkit.protocols.writer import Alias
+
+
+class _Characters:
+    """Joins the surrogate pairs that a server splits between deltas. A lone half becomes U+FFFD."""
+
+    def __init__(self) -> None:
+        self._decode = getincrementaldecoder("utf-16-le")("replace").decode
+
+    def of(self, text: Any) -> str:
+        return self._decode(as_str(text).encode("utf-16-le", "surrogatepass"))
 
 
 class _Call(Struct):
@@ -56,6 +68,7 @@ class Reader(Machine[Frame, Event]):
         self.aliases: dict[str, Alias] = {}
         self._calls: dict[Hashable, _Call] = {}
         self._deferred: list[tuple[BlockKind, str]] = []
+        self._characters: dict[Hashable, _Characters] = defaultdict(_Characters)
 
     def read(self, payload: Json) -> None:
         """Read one event. The payload of `[DONE]` is empty."""
@@ -86,17 +99,8 @@ class Reader(Machine[Frame, Event]):
 
     def prose(self, kind: BlockKind, text: Any) -> None:
         """Read a piece of reasoning or text."""
-        if not as_str(text):
-            return
-        if self._calls:
-            self._hold(text)
-            self._deferred.append((kind, text))
-            return
-        if self._block != kind:
-            self._leave_block(for_reasoning=kind == "reasoning")
-            self._block = kind
-            self.emit(BlockStart(kind))
-        self.emit(Text(text) if kind == "text" else Reasoning(text))
+        if text and (text := self._characters[kind].of(text)):
+            self._prose(kind, text)
 
     def call_start(self, key: Hashable, name: str, id: str) -> None:
         """Begin the call that later events know by `key`."""
@@ -106,7 +110,8 @@ class Reader(Machine[Frame, Event]):
 
     def call_arguments(self, key: Hashable, text: Any) -> None:
         """Read a piece of a call's arguments."""
-        if as_str(text) and (call := self._calls.get(key)) and not call.closed:
+        call = self._calls.get(key)
+        if call and not call.closed and (text := self._characters[key].of(text)):
             if key != next(iter(self._calls)):
                 self._hold(text)
             call.unsent.append(Arguments(call.arguments.mend(text)))
@@ -133,7 +138,18 @@ class Reader(Machine[Frame, Event]):
             del self._calls[key]
         deferred, self._deferred, self._held = self._deferred, [], 0
         for kind, text in deferred:
-            self.prose(kind, text)
+            self._prose(kind, text)
+
+    def _prose(self, kind: BlockKind, text: str) -> None:
+        if self._calls:
+            self._hold(text)
+            self._deferred.append((kind, text))
+            return
+        if self._block != kind:
+            self._leave_block(for_reasoning=kind == "reasoning")
+            self._block = kind
+            self.emit(BlockStart(kind))
+        self.emit(Text(text) if kind == "text" else Reasoning(text))
 
     def _hold(self, text: str) -> None:
         self._held += len(text)

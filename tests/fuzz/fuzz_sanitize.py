@@ -18,7 +18,8 @@ with atheris.instrument_imports(include=["streamkit"]):
 from breaches import BREACHES
 from damage import damaged
 from judge import violations
-from streams import CASES, repaired
+from streams import CASES, PROTOCOLS, repaired
+from test_sanitize_patterns import STYLES, assert_patterns_change_nothing, spoilt, stream
 
 ALL = list((CASES | BREACHES).values())
 
@@ -40,16 +41,22 @@ class Choices(random.Random):
 def stream_for(data):
     provider = atheris.FuzzedDataProvider(data)
     choices = Choices(provider)
-    case = choices.choice(ALL)
-    sse = damaged(case["sse"], choices, choices.randint(0, 6))
+    if choices.random() < 0.75:
+        case = choices.choice(ALL)
+        protocol, sse = case["protocol"], case["sse"]
+    else:  # the cases have too few deltas in a row to try their patterns
+        protocol, style = choices.choice(PROTOCOLS), choices.choice(list(STYLES))
+        sse = spoilt(stream(protocol, style, choices, length=3), choices)
+    sse = damaged(sse, choices, choices.randint(0, 6))
     at = choices.randint(0, len(sse))
     spliced = provider.ConsumeBytes(choices.choice([0, 0, 0, 1, 4, 16]))
-    return case["protocol"], sse[:at] + spliced + sse[at:]
+    return protocol, sse[:at] + spliced + sse[at:]
 
 
 def check(data):
     """The output is legal, a second pass leaves it alone, and it can be read back."""
     protocol, sse = stream_for(data)
+    assert_patterns_change_nothing(protocol, sse)
     output = repaired(protocol, sse)
     assert violations(protocol, output) == []
     assert repaired(protocol, output) == output
