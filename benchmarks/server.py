@@ -1,7 +1,8 @@
 """Front-end CPU per token: `streamkit serve` beside vLLM's Python and Rust front ends.
 
 Each runs before the same paced, scripted engine, whose process is not counted. Events are counted,
-because a front end that falls behind merges tokens and so looks cheaper than it is.
+because a front end that falls behind merges tokens and so looks cheaper than it is. They take turns
+round by round, so that a busy spell falls on all alike. `floor` is server_floor.py.
 
     make .venv-vllm/ready && .venv-vllm/bin/python benchmarks/server.py [FRONT END]...
 """
@@ -9,6 +10,7 @@ because a front end that falls behind merges tokens and so looks cheaper than it
 import asyncio
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -28,8 +30,11 @@ ANSWER = PROSE * 20 + call(city=PROSE * 8)
 
 VLLM = [Path(sys.executable).with_name("vllm"), "serve", MODEL, "--host", "127.0.0.1"]
 VLLM += ["--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
+OURS = [sys.executable, "-m", "streamkit", "serve", MODEL]
 FRONT_ENDS = {
-    "streamkit": ([sys.executable, "-m", "streamkit", "serve", MODEL], {}),
+    "streamkit": (OURS, {}),
+    "no-stats": ([*OURS, "--disable-log-stats"], {}),
+    "floor": ([sys.executable, Path(__file__).with_name("server_floor.py"), MODEL], {}),
     "vllm": (VLLM, {"VLLM_USE_RUST_FRONTEND": "0"}),
     "vllm-rs": (VLLM, {"VLLM_USE_RUST_FRONTEND": "1"}),
 }
@@ -53,26 +58,33 @@ async def count_events(url, protocol):
         return sum(await asyncio.gather(*(one_stream(session) for _ in range(STREAMS))))
 
 
+def one_round(server, protocol):
+    before = cpu_seconds(server)
+    events = asyncio.run(count_events(server.url, protocol))
+    return cpu_seconds(server) - before, events
+
+
 def main(names):
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, ExitStack() as stack:
         os.environ["SCRIPT_FILE"] = str(Path(folder, "script.json"))
-        script = Script(Path(os.environ["SCRIPT_FILE"]))
-        print(f"{'front end':<10} {'protocol':<17} {'tokens':>6} {'events':>6} {'µs a token':>11}")
+        script, servers = Script(Path(os.environ["SCRIPT_FILE"])), []
         for name in names:
             command, environment = FRONT_ENDS[name]
-            with process([*command, *ENGINE_FLAGS], Path(folder, "log"), **environment) as server:
-                for protocol in PATHS:
-                    script(ANSWER)
-                    asyncio.run(count_events(server.url, protocol))  # to warm up
-                    tokens, costs = STREAMS * len(script(ANSWER, delay=STEP_SECONDS)), []
-                    for _ in range(ROUNDS):
-                        before = cpu_seconds(server)
-                        events = asyncio.run(count_events(server.url, protocol))
-                        costs.append((cpu_seconds(server) - before) / tokens * 1e6)
-                    row = (
-                        f"{name:<10} {protocol:<17} {tokens:>6} {events:>6} {median(costs):>11.0f}"
-                    )
-                    print(row, flush=True)
+            running = process([*command, *ENGINE_FLAGS], Path(folder, name), **environment)
+            servers.append(stack.enter_context(running))
+        print(f"{'front end':<10} {'protocol':<17} {'tokens':>6} {'events':>6} {'µs a token':>11}")
+        for protocol in PATHS:
+            script(ANSWER)
+            for server in servers:
+                one_round(server, protocol)  # to warm up
+            tokens = STREAMS * len(script(ANSWER, delay=STEP_SECONDS))
+            rounds = [[one_round(server, protocol) for server in servers] for _ in range(ROUNDS)]
+            for name, *own in zip(names, *rounds, strict=True):
+                seconds, events = map(median, zip(*own, strict=True))
+                cost = seconds / tokens * 1e6
+                print(
+                    f"{name:<10} {protocol:<17} {tokens:>6} {events:>6} {cost:>11.0f}", flush=True
+                )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`streamkit serve`, as a command."""
 
 import resource
+import socket
 
 import httpx2
 import pytest
@@ -30,11 +31,18 @@ def test_a_mistake_is_told_before_any_model_loads(arguments, message):
     assert message in result.output
 
 
+def test_a_port_in_use_is_told_before_any_model_loads():
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        result = CliRunner().invoke(main, ["serve", "m", "--port", str(port)])
+    assert f"Port {port} is in use" in result.output
+
+
 def test_it_raises_the_limit_on_open_files():
     before = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, before[1]))
     try:
-        CliRunner().invoke(main, ["serve", "--replay", __file__])  # which then lacks a model
+        CliRunner().invoke(main, ["serve", "--port=0", "--replay", __file__])  # lacks a model
         assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] > 256
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, before)

@@ -1,8 +1,10 @@
 """`streamkit serve`."""
 
+import errno
 import gc
 import logging
 import os
+import socket
 import sys
 from contextlib import suppress
 from functools import partial
@@ -93,6 +95,7 @@ def serve(
     options["chat_template"] = chat_template and read_text(chat_template)
     settings = _Settings(model, flags, **own, app=options)
     _check(settings, workers)
+    _check_port(host, port)
     _allow_more_files()
     app = _app(settings)  # with several workers too, so that a mistake is told once and clearly
     if not options["api_key"] and host not in ("127.0.0.1", "::1", "localhost"):
@@ -135,6 +138,16 @@ def _check(settings: _Settings, workers: int) -> None:
         raise UsageError("Name the model first: streamkit serve MODEL [OPTIONS].")
     if settings.app["format"]:
         get_format(settings.app["format"])
+
+
+def _check_port(host: str, port: int) -> None:
+    """Uvicorn would tell only once the model has loaded."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise UsageError(f"Port {port} is in use. Choose another with --port.") from None
 
 
 def _allow_more_files() -> None:

@@ -77,7 +77,7 @@ class LocalEngine(Engine[Tokens]):
         yield Finish(reason, Usage(len(prompt), count))
 
     def _check(self, prompt: Sequence[int], sampling: Sampling) -> None:
-        if unknown := [*sampling.extra, *["structural_tag"] * bool(sampling.structural_tag)]:
+        if unknown := ["structural_tag"] if sampling.structural_tag else list(sampling.extra):
             raise StreamError(f"The local engine cannot use {unknown[0]}; vLLM can.", status=400)
         if not prompt or (sampling.max_tokens is not None and sampling.max_tokens < 1):
             raise StreamError("The prompt and max_tokens need at least 1 token each.", status=400)

@@ -1,7 +1,8 @@
 """vLLM in this process."""
 
 import os
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, Self
 
@@ -66,61 +67,48 @@ class VLLMEngine(Engine[Tokens]):
         self, prompt: Sequence[int], sampling: Sampling = DEFAULT_SAMPLING
     ) -> AsyncGenerator[Tokens, None]:
         """See `Engine.generate`. `Start` comes with the first token, to count the cache's hits."""
-        from vllm.exceptions import VLLMError
-
         request_id = os.urandom(12).hex()
         tokens = {"type": "token", "prompt_token_ids": list(prompt)}
-        finished, count = False, 0
+        count = 0
         try:
-            # AsyncLLM.generate is this loop, but anyio can cancel the abort that it awaits.
-            # A structural tag covers the reasoning too, so vLLM must not wait for that to end.
-            params = self._params(prompt, sampling)
-            queue = await self.llm.add_request(request_id, tokens, params, reasoning_ended=True)
-            output = await queue.get()
-            if output.finished:  # a failure here can still be a refusal
-                finish_for(output.outputs[0].finish_reason, Usage())
-            start = Start(len(prompt), output.num_cached_tokens or 0)
-            yield start
-            while True:
-                delta = output.outputs[0]
-                count += len(delta.token_ids)
-                if output.finished:
-                    break
-                yield delta.token_ids
-                output = queue.get_nowait() or await queue.get()
-            finished = True
-        except VLLMError as error:
-            raise _our_error(error) from error
-        finally:
-            if not finished:
-                with anyio.CancelScope(shield=True):
-                    await self.llm.abort(request_id)
+            with _our_errors():
+                # AsyncLLM.generate is this loop, but anyio can cancel the abort that it awaits.
+                # A structural tag covers the reasoning too, so vLLM must not wait for that to end.
+                params = self._params(prompt, sampling)
+                queue = await self.llm.add_request(request_id, tokens, params, reasoning_ended=True)
+                output = await queue.get()
+                if output.finished:  # a failure here can still be a refusal
+                    finish_for(output.outputs[0].finish_reason, Usage())
+                yield (start := Start(len(prompt), output.num_cached_tokens or 0))
+                while not output.finished:
+                    count += len(ids := output.outputs[0].token_ids)
+                    yield ids
+                    output = await queue.get()
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await self.llm.abort(request_id)
+            raise
+        delta = output.outputs[0]
+        count += len(delta.token_ids)
         if last := without_stop_token(delta.token_ids, delta.finish_reason):
             yield last
         yield finish_for(delta.finish_reason, Usage(len(prompt), count, start.cached_tokens))
 
     async def check_health(self) -> None:
         """See `Engine.check_health`."""
-        from vllm.exceptions import VLLMError
-
-        try:
+        with _our_errors():
             await self.llm.check_health()
-        except VLLMError as error:
-            raise _our_error(error) from error
 
     async def render(self, messages: list[dict[str, Any]], **options: Any) -> list[int]:
         """See `Engine.render`. vLLM has code in place of a template for some models."""
-        from vllm.exceptions import VLLMError
         from vllm.renderers import ChatParams, TokenizeParams
 
         # Without a limit, so that an overlong prompt is refused in the words that agents know.
         unlimited = TokenizeParams(max_total_tokens=None, add_special_tokens=False)
-        try:
+        with _our_errors():
             _, [prompt] = await self.llm.renderer.render_chat_async(
                 [messages], ChatParams(chat_template_kwargs=options), unlimited
             )
-        except VLLMError as error:
-            raise _our_error(error) from error
         return list(prompt["prompt_token_ids"])
 
     async def aclose(self) -> None:
@@ -149,15 +137,18 @@ def finish_for(finish_reason: str | None, usage: Usage) -> Finish:
     return Finish(_FINISH_REASONS[finish_reason], usage)
 
 
-def _our_error(error: Exception) -> StreamError:
-    from vllm.exceptions import VLLMClientError
+@contextmanager
+def _our_errors() -> Iterator[None]:
+    from vllm.exceptions import VLLMClientError, VLLMError
     from vllm.v1.engine.exceptions import EngineDeadError
 
-    if isinstance(error, VLLMClientError):
-        return StreamError(str(error), status=400)
-    if isinstance(error, EngineDeadError):
-        return StreamError("The engine has died; see the server's log.", status=503)
-    return StreamError(str(error), status=int(getattr(error, "http_status", 500)))
+    try:
+        yield
+    except EngineDeadError as error:
+        raise StreamError("The engine has died; see the server's log.", status=503) from error
+    except VLLMError as error:
+        status = 400 if isinstance(error, VLLMClientError) else getattr(error, "http_status", 500)
+        raise StreamError(str(error), status=int(status)) from error
 
 
 def _import_vllm() -> ModuleType:

@@ -46,10 +46,9 @@ class Dialect:
             history, prefilled = history[:-1], False
         if self.one_call_a_message:
             history = list(_calls_apart(history))
-        options = self._thinking(conversation)
-        options["continue_final_message" if prefilled else "add_generation_prompt"] = True
+        options = self._thinking(conversation) | {"add_generation_prompt": not prefilled}
         if prefilled:
-            options["add_generation_prompt"] = False
+            options["continue_final_message"] = True
         if conversation.tools:
             options["tools"] = [self._tool(tool) for tool in conversation.tools]
         return list(self._messages(self._joined(history))), options
