@@ -4,12 +4,12 @@ import re
 
 from streamkit.errors import MalformedCallError
 from streamkit.events import BlockStart, Diagnostic
-from streamkit.formats.definition import Blocks, Route
+from streamkit.formats.definition import Blocks, Format, Route
 from streamkit.formats.prose import BACKTICK
 from streamkit.formats.reader import NOTHING, Reading
-from streamkit.formats.splitter import Splitter
+from streamkit.formats.splitter import Splitter, turn_ends
 from streamkit.formats.templates import FIELDS, each, head, unwrap
-from streamkit.formats.watch import Watch
+from streamkit.formats.watch import Watch, made_once
 
 _SPELLED_TOKEN = re.compile(r"<\|\w+\|>")
 _WORD = re.compile(FIELDS["author"])
@@ -42,7 +42,7 @@ class BlockSplitter(Splitter):
             first = False
 
     def _block(self, prefill: str, first: bool) -> Reading[None]:
-        watch = self.watch(("header", self.controls), self._header_watch)
+        watch = _in_header(self.format, self.blocks, self.controls)
         self._header = ""
         while True:
             found = yield from self.expect(watch)
@@ -80,12 +80,6 @@ class BlockSplitter(Splitter):
             raise MalformedCallError("The model's tool call cannot be used: its header has no end.")
         yield from self._bare_text(_SPELLED_TOKEN.sub("", header))
 
-    def _header_watch(self) -> Watch:
-        blocks = self.blocks
-        closers = [closer for closer in each(blocks.closer) if "{peek}" not in closer]
-        framing = [blocks.opener, *closers, *self.format.ends_for(self.controls)]
-        return Watch(kind=blocks.kind, framing=["~" + m for m in framing], part=blocks.header)
-
     def _bare_text(self, start: str) -> Reading[None]:
         """Text that lacks a header. Any of the layout's markers ends it."""
         self.emit(_NO_HEADER)
@@ -93,13 +87,7 @@ class BlockSplitter(Splitter):
         self.begin_prose("text")
         if start:
             self.pass_text(start)
-        yield from self._read_to(self.watch(("bare", self.controls), self._bare_watch))
-
-    def _bare_watch(self) -> Watch:
-        blocks = self.blocks
-        parts = [start for part in each(blocks.header) if (start := head(part))]
-        starts = ["{peek}" + start for start in (blocks.opener, *each(blocks.kind), *parts)]
-        return Watch(("closer", blocks.closer), self.turn_ends(), closer=starts)
+        yield from self._read_to(_in_bare_text(self.format, self.blocks, self.controls))
 
     def _payload(self, route: Route, recipient: str) -> Reading[None]:
         self.begin_prose("reasoning" if route == "reasoning" else "text")
@@ -110,10 +98,7 @@ class BlockSplitter(Splitter):
         if route == "call":
             self.is_open = True
             self.emit(BlockStart("text", recipient))
-        closer = self.blocks.closer
-        watch = self.watch(
-            ("payload", self.controls), lambda: Watch(("closer", closer), self.turn_ends())
-        )
+        watch = _in_payload(self.format, self.blocks, self.controls)
         yield from self._read_to(watch, is_call=route == "call")
 
     def _read_to(self, watch: Watch, is_call: bool = False) -> Reading[None]:
@@ -146,3 +131,22 @@ class BlockSplitter(Splitter):
         if self._escaped:
             self.stops = None  # the next character matters, whatever it is
         self.write(text)
+
+
+@made_once
+def _in_header(format: Format, blocks: Blocks, controls: frozenset[str]) -> Watch:
+    closers = [closer for closer in each(blocks.closer) if "{peek}" not in closer]
+    framing = [blocks.opener, *closers, *format.ends_for(controls)]
+    return Watch(kind=blocks.kind, framing=["~" + m for m in framing], part=blocks.header)
+
+
+@made_once
+def _in_payload(format: Format, blocks: Blocks, controls: frozenset[str]) -> Watch:
+    return Watch(("closer", blocks.closer), turn_ends(format, controls))
+
+
+@made_once
+def _in_bare_text(format: Format, blocks: Blocks, controls: frozenset[str]) -> Watch:
+    parts = [start for part in each(blocks.header) if (start := head(part))]
+    starts = ["{peek}" + start for start in (blocks.opener, *each(blocks.kind), *parts)]
+    return Watch(("closer", blocks.closer), turn_ends(format, controls), closer=starts)

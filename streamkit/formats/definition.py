@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -128,7 +128,6 @@ class Format:
     """xgrammar's name for the family's call grammar."""
     call_spelling: tuple[str, str] | None = None
     """Where xgrammar has none: the text before and after a call's JSON arguments."""
-    cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def history_id(self, name: str, index: int, id: str) -> str:
         """The id that the chat template needs for a conversation's call number `index`."""
@@ -166,7 +165,7 @@ class Format:
 
 
 def _parts(value: Any) -> dict[str, Any]:
-    return {part.name: getattr(value, part.name) for part in fields(value) if part.init}
+    return {part.name: getattr(value, part.name) for part in fields(value)}
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -21,10 +21,10 @@ from streamkit.events import (
     Text,
 )
 from streamkit.formats.definition import Calls, Syntax
-from streamkit.formats.openers import Opener, headers, openers
+from streamkit.formats.openers import Opener, between_calls, closing, in_addressed_block, in_prose
 from streamkit.formats.prose import ProseReader
 from streamkit.formats.reader import Gathered, Reading
-from streamkit.formats.templates import TOKEN, Templates, each, unwrap
+from streamkit.formats.templates import TOKEN, unwrap
 from streamkit.formats.watch import Found, Outcome, Remembered, Watch
 from streamkit.jsonscan import STRING_BREAKS, JsonScanner, escape, inside_string
 from streamkit.machine import Sink, misfit
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _EVENTS = frozenset(get_args(Event))
 _AFTER_TEXT = frozenset([BlockStart, CallStart, CallEnd, Finish])
+_NO_MARKERS = Watch()
 _CALL_END = CallEnd()
 
 
@@ -132,7 +133,7 @@ class Detector(ProseReader):
     # The grammar.
 
     def _read_plain(self) -> Reading[None]:
-        yield from self.prose(self.watch("plain", Watch))
+        yield from self.prose(_NO_MARKERS)
 
     def _read_block(self, recipient: str | None) -> Reading[None]:
         last: Calls | None = None  # how the latest call was written
@@ -141,7 +142,7 @@ class Detector(ProseReader):
             last, in_section = (yield from self._addressed_call(recipient)), True
         while True:
             yield from self.space(self._gap)
-            watch = self._watch_after(last, in_section, self._has_spoken)
+            watch = between_calls(self.format, last, in_section, self._has_spoken)
             found = yield from self.expect(watch)
             if last and self.was_cut and (found.at_end if found else self.could_be(watch)):
                 self.buffer = ""  # framing, or the next call's header
@@ -157,7 +158,7 @@ class Detector(ProseReader):
                     self.emit(Control(token[1]))
                     continue
                 self._say_gap()
-                found = yield from self.prose(self._watch_prose(last if in_section else None))
+                found = yield from self.prose(in_prose(self.format, last if in_section else None))
                 if found is None:
                     return
             if isinstance(found.label, Opener):
@@ -167,40 +168,10 @@ class Detector(ProseReader):
                 self._gap.clear()
                 in_section &= found.label != "end"
 
-    def _watch_after(self, last: Calls | None, in_section: bool, has_spoken: bool) -> Watch:
-        def make() -> Watch:
-            starts = openers(self.format, "line" if last or has_spoken else "answer")
-            if last is None:
-                return Watch(*starts)
-            if not in_section:
-                return Watch(*starts, end=_tags(last.end) + _tags(last.closer))
-            # With nothing to show that the section is still open, only a declared name will do.
-            again = [
-                entry
-                for separator in each(last.separator)
-                for entry in headers(last, bool(last.end or separator), separator)
-            ]
-            surplus = ("}",) if last.end or last.addressed else ()
-            return Watch(*again, *starts, end=last.end, closer=each(last.closer) + surplus)
-
-        return self.watch(("after", last, in_section, has_spoken), make)
-
-    def _watch_prose(self, unclosed: Calls | None) -> Watch:
-        def make() -> Watch:
-            ends, closers = (unclosed.end, unclosed.closer) if unclosed else ((), ())
-            return Watch(*openers(self.format, "prose"), end=_tags(ends), closer=_tags(closers))
-
-        return self.watch(("prose", unclosed), make)
-
     def _addressed_call(self, recipient: str) -> Reading[Calls | None]:
-        def make() -> Watch:
-            addressed = [calls for calls in self.format.calls if calls.addressed]
-            entries = [entry for calls in addressed for entry in headers(calls, True, calls.lead)]
-            return Watch(*entries, *openers(self.format, "line"))
-
         self.name = recipient
         yield from self.space(Gathered())
-        found = yield from self.expect(self.watch("addressed", make))
+        found = yield from self.expect(in_addressed_block(self.format))
         if found:
             yield from self._call(found, recipient)
             return found.label.calls  # type: ignore[no-any-return]
@@ -282,12 +253,7 @@ class Detector(ProseReader):
 
     def at_closer(self) -> Reading[bool]:
         """Whether a tag that closes the call comes next."""
-        calls = self._calls
-
-        def make() -> Watch:
-            return Watch(closer=["{peek}~" + tag for tag in _tags(calls.closer) + _tags(calls.end)])
-
-        return bool((yield from self.expect(self.watch(("closer", calls), make))))
+        return bool((yield from self.expect(closing(self._calls))))
 
     def json(self, sink: Sink) -> Reading[None]:
         """Pass one JSON value to `sink`, as it is written."""
@@ -317,8 +283,3 @@ class Detector(ProseReader):
         if self.in_call:
             self.in_call = False
             self.emit(CallEnd(cut=True))
-
-
-def _tags(markers: Templates) -> list[str]:
-    """The markers that are no punctuation, and so mean nothing else in prose."""
-    return [marker for marker in each(markers) if len(marker) > 3]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from streamkit.events import BlockEnd, BlockKind, BlockStart, Control, Event, Reasoning, Text
 from streamkit.formats.openers import Opener
@@ -33,13 +33,6 @@ class ProseReader(Reader):
         self.kind: BlockKind = "text"
         self.write = self.write_first
         self.is_open = self.fenced = False
-
-    def watch(self, key: Any, make: Callable[[], Watch]) -> Watch:
-        """A watch that depends only on the format and `key`, made once."""
-        watch: Watch | None = self.format.cache.get(key)
-        if watch is None:
-            watch = self.format.cache[key] = make()
-        return watch
 
     def begin_prose(self, kind: BlockKind, prefill: str = "") -> None:
         """What `say` writes from here on. The block opens with its first character."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from streamkit.formats.reader import Gathered
@@ -60,6 +61,7 @@ class RawValue:
                 self._reader.argue('"' + escape(held))
 
 
+@lru_cache(maxsize=1024)
 def _could_convert(start: str, types: frozenset[str]) -> bool:
     if not start or _OPENS.get(start[0]) in types:
         return True

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamkit.errors import UsageError
 from streamkit.events import Control, Decoding, Event, Finish, ReasoningEnd, Start
+from streamkit.formats.definition import Format
 from streamkit.formats.prose import ProseReader
 from streamkit.formats.reader import Reading
 from streamkit.formats.templates import unwrap
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
     from streamkit.turn import Turn
 
 _REASONING_END = ReasoningEnd()
+
+
+def turn_ends(format: Format, controls: frozenset[str]) -> tuple[str, list[str]]:
+    """The watch entry that `is_turn_end` needs."""
+    return "turn end", [end + "{peek}~" for end in format.ends_for(controls)]
 
 
 class Splitter(ProseReader):
@@ -75,11 +81,6 @@ class Splitter(ProseReader):
         if self.owes_reasoning_end:
             self.owes_reasoning_end = False
             self.emit(_REASONING_END)
-
-    def turn_ends(self) -> tuple[str, list[str]]:
-        """The watch entry that `is_turn_end` needs."""
-        ends = self.format.ends_for(self.controls)
-        return "turn end", [end + "{peek}~" for end in ends]
 
     def is_turn_end(self, found: Found, sink: Sink, on_token: Sink) -> bool:
         """Drop an end-of-turn marker if it was last. If the model went on, it is content."""

@@ -110,10 +110,8 @@ class Tagged(Syntax):
                 break
             key = found.field("key").strip()
             stated = _STATED_TYPES.get(found.field("type"))
-            is_wrapper = key in _WRAPPER_KEYS and declared and key not in declared
-            is_wrapper = is_wrapper and (stated is not STRING or key == "arguments")
             if separator == "{" and (
-                not key or (is_wrapper and (yield from reader.expect(_BRACE)))
+                not key or (_may_wrap(key, stated, declared) and (yield from reader.expect(_BRACE)))
             ):
                 yield from self._json_body(reader, wrapped=bool(key))
                 return
@@ -141,7 +139,7 @@ class Tagged(Syntax):
         padding = self.padded and (yield from reader.expect(self._padding))
         if padding and padding.label == "open" and not _ends_value(padding, unused):
             yield from reader.expect(_NEWLINE)
-        is_container = "string" not in types and not types.isdisjoint(("object", "array"))
+        is_container = "string" not in types and ("object" in types or "array" in types)
         if is_container and (yield from reader.expect(_BRACKET)):
             yield from (
                 self.containers.value(reader) if self.containers else reader.json(reader.argue)
@@ -160,6 +158,12 @@ class Tagged(Syntax):
             if found.label != "join":
                 value.sink(unwrap(found.text))
         raise Unfinished
+
+
+def _may_wrap(key: str, stated: frozenset[str] | None, declared: frozenset[str]) -> bool:
+    """Whether a first parameter may hold all the arguments."""
+    is_surplus = key in _WRAPPER_KEYS and bool(declared) and key not in declared
+    return is_surplus and (stated is not STRING or key == "arguments")
 
 
 def _ends_value(found: Found, unused: set[str]) -> bool:

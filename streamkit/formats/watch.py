@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sized
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
@@ -14,6 +14,9 @@ K = TypeVar("K", bound=Sized)
 V = TypeVar("V")
 
 _MAX_REMEMBERED, _LONGEST_REMEMBERED = 4096, 128
+
+made_once = lru_cache(maxsize=1024)
+"""For a function that makes a watch from a format, since a watch is dear to compile."""
 
 
 class Found(Struct, gc=False):
