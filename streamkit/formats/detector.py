@@ -25,7 +25,7 @@ from streamkit.formats.openers import Opener, between_calls, closing, in_address
 from streamkit.formats.prose import ProseReader
 from streamkit.formats.reader import Gathered, Reading
 from streamkit.formats.templates import TOKEN, unwrap
-from streamkit.formats.watch import Found, Outcome, Remembered, Watch
+from streamkit.formats.watch import Found, Memory, Outcome, Watch
 from streamkit.jsonscan import STRING_BREAKS, JsonScanner, escape, inside_string
 from streamkit.machine import Sink, misfit
 
@@ -43,7 +43,7 @@ def _in_string(text: str) -> Outcome:
     return body, text[len(body) :], None if waits else False
 
 
-_IN_STRING = Remembered(_in_string)
+_IN_STRING = Memory(_in_string).start
 
 
 class Unfinished(Exception):

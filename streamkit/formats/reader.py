@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 from streamkit.errors import StreamError
 from streamkit.events import Event
 from streamkit.formats.templates import TOKEN, TOKEN_END, TOKEN_START
-from streamkit.formats.watch import Found, Outcome, Watch
+from streamkit.formats.watch import Found, Search, Watch
 from streamkit.lookahead import SLICE
 from streamkit.machine import Machine, Sink
 
@@ -51,7 +51,7 @@ class Reader(Machine[Any, Event]):
         self.grammar: Reading[None] | None = None
         self.stops: frozenset[str] | None = None  # None while no text may go straight to `write`
         self.last = "\n"  # the latest characters written
-        self.awaited: dict[str, Outcome] | None = None
+        self.awaited: Search | None = None
 
     # Driving the grammar.
 
@@ -69,7 +69,7 @@ class Reader(Machine[Any, Event]):
             self.buffer += text
             self._resume()
         else:
-            released, self.buffer, found = self.awaited[self.buffer + text]
+            released, self.buffer, found, self.awaited = self.awaited[text]
             self.stops = None if self.buffer else self.usual_stops
             if released:
                 self.sink(released)
@@ -107,16 +107,13 @@ class Reader(Machine[Any, Event]):
         """
         markers = watch[self.controls]
         while True:
-            if self.buffer:
-                released, self.buffer, found = markers.anywhere[self.buffer]
-                if released:
-                    sink(released)
-            else:
-                found = None
+            released, self.buffer, found, following = markers.anywhere[self.buffer]
+            if released:
+                sink(released)
             if not found:
                 if not self.ended:
-                    self.awaited, self.sink = markers.anywhere, sink
-                    self.usual_stops = markers.stops[notable]
+                    self.awaited, self.sink = following, sink
+                    self.usual_stops = markers.stops(notable)
                     yield
                     continue
                 found = markers.last(self.buffer) if self.buffer else None
@@ -130,11 +127,14 @@ class Reader(Machine[Any, Event]):
     def expect(self, watch: Watch) -> Reading[Found | None]:
         """Take the marker that comes next, or return None if none does."""
         markers = watch[self.controls]
-        while (found := markers.at_start[self.buffer][-1]) is None:
+        while True:
+            _, _, found, following = markers.at_start[self.buffer]
+            if found is not None:
+                break
             if self.ended:
                 found = markers.last(self.buffer) if self.buffer else None
                 break
-            self.awaited = markers.at_start
+            self.awaited = following
             yield
         if not found or found.label is None:
             return None
@@ -143,7 +143,7 @@ class Reader(Machine[Any, Event]):
 
     def could_be(self, watch: Watch) -> bool:
         """Whether what is left could be the start of a marker."""
-        return watch[self.controls].at_start[self.buffer][-1] is None
+        return watch[self.controls].at_start[self.buffer][2] is None
 
     def space(self, gap: Gathered) -> Reading[None]:
         """Take any whitespace that comes next."""

@@ -1,17 +1,14 @@
 """Sets of labelled markers, and what becomes of a text that is searched for them."""
 
 import re
-from collections.abc import Callable, Iterable, Sized
-from functools import cached_property, lru_cache
-from typing import Any, Literal, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property, lru_cache
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
 from streamkit.formats.templates import TOKEN, TOKEN_START, each, pattern_of
 from streamkit.lookahead import MORE, Markers
-
-K = TypeVar("K", bound=Sized)
-V = TypeVar("V")
 
 _MAX_REMEMBERED, _LONGEST_REMEMBERED = 4096, 128
 
@@ -36,34 +33,55 @@ class Found(Struct, gc=False):
         return self.fields.get(name, "")
 
 
-Outcome: TypeAlias = tuple[str, str, Found | Literal[False] | None]
-"""The text that is released, the rest, and the marker that starts the rest: False if none can,
-or None while only more text can tell."""
+Verdict: TypeAlias = Found | Literal[False] | None
+"""The marker that starts a text: False if none can, or None while only more text can tell."""
+
+Outcome: TypeAlias = tuple[str, str, Verdict]
+"""The text that a search releases, the rest, and the verdict on the rest."""
+
+Step: TypeAlias = tuple[str, str, Verdict, "Search"]
 
 
-class Remembered(dict[K, V]):
-    """A function's results for short keys, at the price of a look-up.
+class Search(dict[str, Step]):
+    """Index it with what follows the `held` text, for the outcome and the search that goes on."""
 
-    Markup, and text that looks like it, comes in few spellings.
-    """
+    __slots__ = ("_held", "_memory")
 
-    def __init__(self, function: Callable[[K], V]) -> None:
-        self._function = function
+    def __init__(self, memory: "Memory", held: str) -> None:
+        self._memory, self._held = memory, held
 
-    def __missing__(self, key: K) -> V:
-        value = self._function(key)
-        if len(key) <= _LONGEST_REMEMBERED:
-            if len(self) >= _MAX_REMEMBERED:
-                self.clear()
-            self[key] = value
-        return value
+    def __missing__(self, piece: str) -> Step:
+        memory, text = self._memory, self._held + piece
+        released, rest, verdict = memory.decide(text)
+        held = rest if verdict is None else ""
+        following = memory.searches[held] if held in memory.searches else Search(memory, held)
+        step = released, rest, verdict, following
+        if len(text) <= _LONGEST_REMEMBERED:
+            memory.make_room()
+            self[piece], memory.searches[held] = step, following
+        return step
+
+
+class Memory:
+    """Markup, and text that looks like it, comes in few spellings, so short steps are kept."""
+
+    def __init__(self, decide: Callable[[str], Outcome]) -> None:
+        self.decide = decide
+        self.start = Search(self, "")
+        self.searches, self._steps = {"": self.start}, 0
+
+    def make_room(self) -> None:
+        self._steps += 1
+        if self._steps > _MAX_REMEMBERED:
+            self.start.clear()
+            self.searches, self._steps = {"": self.start}, 0
 
 
 class BoundWatch(Markers):
     """A watch, compiled for one tokenizer's control tokens.
 
     Index `anywhere` with a text to search it, or `at_start` for a marker that must come first.
-    `stops` adds to some characters those that can begin a marker.
+    `stops` gives the characters that can begin a marker, together with some others.
     """
 
     def __init__(self, entries: list[tuple[Any, str]], controls: frozenset[str]) -> None:
@@ -71,8 +89,8 @@ class BoundWatch(Markers):
         labels = [*(label for label, _ in entries), None]
         self._labels = dict(reversed(list(zip(self.patterns, labels, strict=True))))
         self._characters = set("~ \t\r\n\\").union(*(template for _, template in entries))
-        self.anywhere, self.at_start = Remembered(self._anywhere), Remembered(self._at_start)
-        self.stops = Remembered(self._stops)
+        self.anywhere, self.at_start = Memory(self._anywhere).start, Memory(self._at_start).start
+        self.stops = cache(self._stops)
 
     def last(self, text: str) -> Found | None:
         """The marker that starts `text`, given that no more will come."""
