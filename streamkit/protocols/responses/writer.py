@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from msgspec import MsgspecError, Struct
+from msgspec import MsgspecError, Raw, Struct
 from msgspec.json import decode
 
 from streamkit.errors import StreamError
 from streamkit.events import Finish, Usage
 from streamkit.protocols.chat.writer import openai_error
-from streamkit.protocols.frames import Frame, Json, sse
+from streamkit.protocols.frames import Frame, Json, sse, to_json
 from streamkit.protocols.molds import SLOT, Mold, NumberedMold
 from streamkit.protocols.writer import Block, Options, Writer, new_id
 
@@ -31,14 +31,23 @@ class _Channel(Struct, frozen=True):
 # Reasoning goes out as a summary, because Codex and the AI SDK hide raw reasoning text.
 _CHANNELS = {
     "reasoning": _Channel(
-        "rs_", "reasoning_summary_text", "text", "reasoning_summary_part", {"summary_index": 0}
+        "rs_",
+        "response.reasoning_summary_text",
+        "text",
+        "response.reasoning_summary_part",
+        {"summary_index": 0},
     ),
     "text": _Channel(
-        "msg_", "output_text", "text", "content_part", {"content_index": 0}, {"logprobs": []}
+        "msg_",
+        "response.output_text",
+        "text",
+        "response.content_part",
+        {"content_index": 0},
+        {"logprobs": []},
     ),
-    "call": _Channel("fc_", "function_call_arguments", "arguments"),
+    "call": _Channel("fc_", "response.function_call_arguments", "arguments"),
 }
-_CUSTOM_CALL = _Channel("ctc_", "custom_tool_call_input", "input")
+_CUSTOM_CALL = _Channel("ctc_", "response.custom_tool_call_input", "input")
 
 
 class _CustomArguments(Struct):
@@ -57,20 +66,21 @@ class ResponsesWriter(Writer):
         self._created_at = int(time.time())
 
     def begin(self) -> None:
-        response = self._response("in_progress")
-        self._event("created", response=response)
-        self._event("in_progress", response=response)
+        response = Raw(to_json(self._response("in_progress")))
+        self._event({"type": "response.created", "response": response})
+        self._event({"type": "response.in_progress", "response": response})
 
     def open(self, block: Block, index: int) -> Mold:
         if alias := self.options.aliases.get(block.name):
             block.name, block.namespace, block.custom = alias.name, alias.namespace, alias.custom
-        channel = _channel(block)
+        channel = self._channel = _CUSTOM_CALL if block.custom else _CHANNELS[block.kind]
         block.id = new_id(channel.id_prefix)
-        place = _place(block, index)
-        self._event("output_item.added", output_index=index, item=_item(block, "in_progress"))
+        place = self._place = {"item_id": block.id, "output_index": index, **channel.part_index}
+        item = _item(block, "in_progress")
+        self._event({"type": "response.output_item.added", "output_index": index, "item": item})
         if channel.part_event:
-            self._event(f"{channel.part_event}.added", **place, part=_part(block))
-        kind = f"response.{channel.value_event}.delta"
+            self._event({"type": f"{channel.part_event}.added", **place, "part": _part(block, "")})
+        kind = f"{channel.value_event}.delta"
         model = sse({"type": kind, **place, **channel.extra, "delta": SLOT}, kind)
         self._sequence += self.mold.count
         is_json = block.kind == "call" and not block.custom
@@ -79,21 +89,22 @@ class ResponsesWriter(Writer):
     def close(self, block: Block, index: int) -> None:
         if block.cut:
             return  # Codex runs a call on its done event, whatever its status
-        channel, place = _channel(block), _place(block, index)
+        channel, place = self._channel, self._place
         if block.custom:
             self.deltas(block)(_custom_input("".join(block.wrapped)))
-        block.pieces = [block.text]
-        value = {channel.value_field: block.text, **channel.extra}
-        if block.kind == "call" and not block.custom:
+        block.pieces = [text := block.text]
+        value = {channel.value_field: text, **channel.extra}
+        if self.mold.is_json:
             value["name"] = block.name
-        self._event(f"{channel.value_event}.done", **place, **value)
+        self._event({"type": f"{channel.value_event}.done", **place, **value})
         if channel.part_event:
-            self._event(f"{channel.part_event}.done", **place, part=_part(block))
-        self._event("output_item.done", output_index=index, item=_item(block, "completed"))
+            self._event({"type": f"{channel.part_event}.done", **place, "part": _part(block, text)})
+        item = _item(block, "completed")
+        self._event({"type": "response.output_item.done", "output_index": index, "item": item})
 
     def end(self, finish: Finish, usage: Usage) -> None:
         response = self.body(finish, usage)
-        self._event(response["status"], response=response)
+        self._event({"type": f"response.{response['status']}", "response": response})
 
     def body(self, finish: Finish, usage: Usage) -> Json:
         reason = _INCOMPLETE_REASONS.get(finish.reason)
@@ -117,12 +128,13 @@ class ResponsesWriter(Writer):
         self._begin()
         cause = {"code": error.code or "server_error", "message": error.message}
         output = [_item(b, "incomplete" if b is self.block else "completed") for b in self.blocks]
-        self._event("failed", response=self._response("failed", error=cause, output=output))
+        response = self._response("failed", error=cause, output=output)
+        self._event({"type": "response.failed", "response": response})
 
-    def _event(self, name: str, /, **fields: Any) -> None:
+    def _event(self, event: Json) -> None:
         self._sequence += 1
-        kind, number = f"response.{name}", self._sequence + self.mold.count
-        self.send(sse({"type": kind, **fields, "sequence_number": number}, kind))
+        event["sequence_number"] = self._sequence + self.mold.count
+        self.send(sse(event, event["type"]))
 
     def _response(self, status: str, **fields: Any) -> Json:
         return {
@@ -142,14 +154,6 @@ class ResponsesWriter(Writer):
         }
 
 
-def _channel(block: Block) -> _Channel:
-    return _CUSTOM_CALL if block.custom else _CHANNELS[block.kind]
-
-
-def _place(block: Block, index: int) -> Json:
-    return {"item_id": block.id, "output_index": index, **_channel(block).part_index}
-
-
 def _custom_input(arguments: str) -> str:
     """Arguments of another shape pass as they are, so that the tool can tell the model."""
     try:
@@ -158,21 +162,28 @@ def _custom_input(arguments: str) -> str:
         return arguments
 
 
-def _part(block: Block) -> Json:
+def _part(block: Block, text: str) -> Json:
     if block.kind == "reasoning":
-        return {"type": "summary_text", "text": block.text}
-    return {"type": "output_text", "text": block.text, "annotations": []}
+        return {"type": "summary_text", "text": text}
+    return {"type": "output_text", "text": text, "annotations": []}
 
 
 def _item(block: Block, status: str) -> Json:
-    item: Json = {"id": block.id, "status": status}
+    id, text = block.id, block.text
     if block.kind == "call":
-        item |= {"call_id": block.call_id, "name": block.name}
-        if block.namespace:
-            item["namespace"] = block.namespace
-        kind = "custom_tool_call" if block.custom else "function_call"
-        return {"type": kind, **item, _channel(block).value_field: block.text}
-    parts = [] if status == "in_progress" else [_part(block)]
+        kind, key = (
+            ("custom_tool_call", "input") if block.custom else ("function_call", "arguments")
+        )
+        names = {"name": block.name} | ({"namespace": block.namespace} if block.namespace else {})
+        return {
+            "type": kind,
+            "id": id,
+            "status": status,
+            "call_id": block.call_id,
+            **names,
+            key: text,
+        }
+    parts = [] if status == "in_progress" else [_part(block, text)]
     if block.kind == "reasoning":
-        return {"type": "reasoning", **item, "summary": parts}
-    return {"type": "message", **item, "role": "assistant", "content": parts}
+        return {"type": "reasoning", "id": id, "status": status, "summary": parts}
+    return {"type": "message", "id": id, "status": status, "role": "assistant", "content": parts}
