@@ -22,6 +22,7 @@ from streamkit import (
     Usage,
     UsageError,
 )
+from streamkit.protocols.frames import Frame
 from streamkit.server.response import PipelineResponse
 from streamkit.stages import encode_sse, serialize, stop_at
 
@@ -183,3 +184,11 @@ def test_a_disconnect_closes_a_source_that_is_waiting(backend):
     pipeline = READER | serialize("anthropic", model="m") | encode_sse()
     status, body = respond(pipeline, stalled(), backend, leave_after=2)
     assert status == 200 and b"message_stop" not in body and closed
+
+
+def test_frames_are_equal_if_their_bytes_are():
+    written = list(serialize("anthropic", model="m").run([Text("a"), Text("b")]))
+    plain = [Frame(frame.wire) for frame in written]
+    assert written == plain and plain == written and set(written) == set(plain)
+    assert written[2] != written[3] and not written[2] != plain[2]  # noqa: SIM202
+    assert repr(written) == repr(plain)

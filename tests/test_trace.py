@@ -15,7 +15,7 @@ from replies import reader, redact
 
 from streamkit import Finish, MalformedCallError, StreamError, Text, Turn, UsageError
 from streamkit.cli import main
-from streamkit.stages import decode, keep_alive, serialize, stop_at
+from streamkit.stages import decode, keep_alive, parse_sse, sanitize, serialize, stop_at
 from streamkit.trace import Decision, Trace, chunks_of, log
 
 TOOLS = [{"name": "get_weather", "input_schema": {"properties": {"days": {"type": "integer"}}}}]
@@ -259,3 +259,13 @@ def test_a_recording_brings_its_own_tools(sort_keys):
 def test_bad_input_is_refused(text, options, message):
     result = command("-", "--format", "hermes", *options, text=text)
     assert result.exit_code == 1 and message in result.stderr
+
+
+def test_a_partial_frame_and_a_delayed_finish_are_held():
+    choice = '{"index":0,"delta":{"role":"assistant"},"finish_reason":"stop"}'
+    head = '"id":"c","object":"chat.completion.chunk","created":1,"model":"m"'
+    frame = f'data: {{{head},"choices":[{choice}]}}\n\n'.encode()
+    stages = parse_sse() | sanitize("openai-chat")
+    trace = Trace.of(stages, [frame[:9], frame[9:], b"data: [DONE]\n\n"])
+    assert held(trace, 0)[:2] == ['data: {"i', ""]
+    assert ['"stop"' in text for text in held(trace, 1)] == [False, True, False, False]

@@ -5,7 +5,7 @@ import json
 from msgspec import DecodeError, Struct
 from msgspec.json import decode
 
-from streamkit.jsonscan import JsonScanner
+from streamkit.jsonscan import MAX_DEPTH, JsonScanner
 from streamkit.machine import Sink
 from streamkit.protocols.payloads import Unmendable, parse_object
 
@@ -41,6 +41,11 @@ class CallArguments(Struct, eq=False):
         """Whether the object has yet to begin."""
         return not (self._size or self._unread or self._quotes)
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether the object has begun, and has not ended."""
+        return not (self.whole or self.empty)
+
     def takes(self, text: str) -> bool:
         """Accept `text` if it plainly needs no mending. If not, `mend` must see it."""
         if self._careful:
@@ -64,8 +69,19 @@ class CallArguments(Struct, eq=False):
             self._note(text, trial)
         return True
 
+    def passes(self, text: str) -> bool:
+        """Like `takes`, but it checks at once, as a client's own parser would."""
+        scanner = self._scanner
+        if scanner and not (self._careful or self._unread) and scanner.stays_in_string(text):
+            self._note(text, scanner)
+            return True
+        if not self.takes(text):
+            return False
+        self.check()
+        return True
+
     def gate(self, taken: Sink, refused: Sink) -> Sink:
-        """A sink that passes on what `takes` accepts, and refuses all from the first exception."""
+        """A sink that sorts fragments by `takes`. Once it has refused one, it refuses all."""
 
         def sort(text: str) -> None:
             if len(text) < self._known and "}" not in text and text.isprintable():
@@ -183,9 +199,11 @@ class CallArguments(Struct, eq=False):
 
     def _take_small_object(self, text: str) -> bool:
         """Most arguments are short and right, and parsing those at once is far quicker."""
+        if text.count("[") + text.count("{") > MAX_DEPTH:
+            return False
         try:
             decode(text)
-        except (DecodeError, UnicodeError, RecursionError):
+        except (DecodeError, UnicodeError):
             return False
         self._head, self._size, self._unread, self._known = text[:KEPT], len(text), "", 0
         self.whole = self._careful = True

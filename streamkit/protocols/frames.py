@@ -56,7 +56,23 @@ def fields(wire: bytes) -> list[tuple[str, str]]:
     return [(name, value.removeprefix(" ")) for name, _, value in lines]
 
 
-class DeltaFrame(Frame, frozen=True):
+class _WrittenFrame(Frame, frozen=True):
+    """A frame with its writer's notes, which make no difference to what it equals."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Frame) and self.wire == other.wire
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(Frame(self.wire))
+
+    def __repr__(self) -> str:
+        return repr(Frame(self.wire))
+
+
+class DeltaFrame(_WrittenFrame, frozen=True):
     """A delta as its writer made it: the `number`th cast of `mold`, counted from 1."""
 
     mold: Any
@@ -64,7 +80,7 @@ class DeltaFrame(Frame, frozen=True):
     number: int
 
 
-class FirstFrame(Frame, frozen=True):
+class FirstFrame(_WrittenFrame, frozen=True):
     """A writer's first frame, with the trail of all that it sends.
 
     The trail grows as it writes: a frame's bytes, a mold for a block's deltas, and None at the end.

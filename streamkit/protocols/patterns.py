@@ -8,7 +8,6 @@ from typing import Any, Self
 from msgspec import DecodeError, Struct
 from msgspec.json import Decoder
 
-from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Json
 
 # Some servers change these from frame to frame, and no rule looks at more than their type.
@@ -72,23 +71,3 @@ class Pattern(Struct, gc=False):
         except (ValueError, DecodeError):
             return None
         return values
-
-
-class CheckedArguments(CallArguments):
-    """Arguments that are scanned as they come, so it is always known whether a string is open."""
-
-    @property
-    def is_cut(self) -> bool:
-        """Whether the object has begun, and has not ended."""
-        return not (self.whole or self.empty)
-
-    def passes(self, text: str) -> bool:
-        """Accept `text` if `mend` would leave it alone, whatever follows it."""
-        scanner = self._scanner
-        if scanner and not (self._careful or self._unread) and scanner.stays_in_string(text):
-            self._note(text, scanner)
-            return True
-        if not self.takes(text):
-            return False
-        self.check()
-        return True

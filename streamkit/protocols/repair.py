@@ -11,7 +11,7 @@ from streamkit.machine import Done, Machine, misfit
 from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Frame, Json
 from streamkit.protocols.framing import read_plain, salvage
-from streamkit.protocols.patterns import CheckedArguments, Pattern
+from streamkit.protocols.patterns import Pattern
 from streamkit.protocols.payloads import END_MARKER, Unmendable, as_dict, as_text, write_frame
 from streamkit.protocols.writer import Options, Writer, client_error, log
 
@@ -82,7 +82,7 @@ class Repairer(Machine[Frame, Frame]):
         # Of the latest legal delta:
         self._pattern: Pattern | None = None
         self._wire, self._key = b"", ""
-        self._arguments: CheckedArguments | None = None
+        self._arguments: CallArguments | None = None
         self._misses = 0  # how many deltas in a row have fitted no pattern
         self._held = 0
         self._on_repair = on_repair
@@ -284,7 +284,7 @@ class Repairer(Machine[Frame, Frame]):
         self.over = True
         self.write_error(error)
 
-    def trust(self, arguments: CheckedArguments | None, key: str, *others: str) -> None:
+    def trust(self, arguments: CallArguments | None, key: str, *others: str) -> None:
         """The current delta is legal, so the next is too if it differs only under these keys.
 
         Its text, under `key`, continues `arguments`, or else the rules do not look into it.

@@ -81,6 +81,10 @@ class Follower(Machine[Frame, Frame]):
     def fail(self, error: Exception) -> bool:
         return self._catch_up().fail(error)
 
+    @property
+    def held(self) -> str:
+        return self._repairer.held if self._repairer else ""
+
     def _accepts(self, frame: Any) -> bool:
         if type(frame) is DeltaFrame:
             run = self._run

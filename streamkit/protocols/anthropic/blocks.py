@@ -5,8 +5,8 @@ from typing import Any
 from msgspec import Struct
 
 from streamkit.protocols.anthropic.writer import SIGNATURE, AnthropicWriter
+from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Json
-from streamkit.protocols.patterns import CheckedArguments
 from streamkit.protocols.payloads import (
     ENDINGS,
     Unmendable,
@@ -39,7 +39,7 @@ class _Block(Struct, gc=False):
     kind: str
     given: int | None
     start: Json
-    arguments: CheckedArguments | None = None
+    arguments: CallArguments | None = None
     signed: bool = False
     abandoned: bool = False  # no more of its arguments will come
 
@@ -52,7 +52,7 @@ class BlockRepairer(Repairer):
     call_ids: frozenset[str] = frozenset()
 
     _block: _Block | None = None
-    _last_call: CheckedArguments | None = None
+    _last_call: CallArguments | None = None
     _empty_calls: frozenset[int | None] = frozenset()
     _drift = 0  # how far the upstream's indexes are from ours
     _deferred_starts: tuple[int | None, ...] = ()
@@ -201,10 +201,10 @@ class BlockRepairer(Repairer):
             self.put(content, "id", new_id(AnthropicWriter.call_prefix), "A6", "gave a call an id")
         self.put(content, "input", {}, "A6", "made a call start with empty input")
         self.call_ids |= {content["id"]}
-        block.arguments = self._last_call = CheckedArguments("A7")
+        block.arguments = self._last_call = CallArguments("A7")
 
     def _call_delta(
-        self, message: Message, block: _Block, arguments: CheckedArguments, given: int | None
+        self, message: Message, block: _Block, arguments: CallArguments, given: int | None
     ) -> None:
         if given in self._deferred_starts:
             self._defer(message)

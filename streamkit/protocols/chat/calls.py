@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Json
-from streamkit.protocols.patterns import CheckedArguments
 from streamkit.protocols.payloads import as_dict, as_int, as_str, as_text
 
 
@@ -34,7 +34,7 @@ class Call(Struct, gc=False):
     index: int
     first: Fragment
     name: str
-    arguments: CheckedArguments
+    arguments: CallArguments
 
 
 class Calls:
@@ -52,7 +52,7 @@ class Calls:
 
     def add(self, fragment: Fragment, name: str, sent_id: str) -> Call:
         """Begin a call."""
-        call = Call(len(self.all), fragment, name, CheckedArguments("C6"))
+        call = Call(len(self.all), fragment, name, CallArguments("C6"))
         self.all.append(call)
         self.ids.add(sent_id)
         self._by_index[fragment.index] = self._by_index[None] = call

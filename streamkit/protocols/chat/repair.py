@@ -5,11 +5,11 @@ from typing import Any
 from msgspec import Struct, field
 
 from streamkit.errors import StreamError
+from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.chat.calls import Call, Calls, Fragment, whole_name
 from streamkit.protocols.chat.chunks import TEXTS, Entry, ShapeRepairer
 from streamkit.protocols.chat.writer import DONE, ChatWriter, openai_error
 from streamkit.protocols.frames import Json
-from streamkit.protocols.patterns import CheckedArguments
 from streamkit.protocols.payloads import (
     END_MARKER,
     ENDINGS,
@@ -164,7 +164,7 @@ class ChatRepairer(ShapeRepairer):
             elif continued and len(entry.fragments) == 1:
                 self.trust(continued, "arguments")
 
-    def _fragment(self, choice: _Choice, given: int, fragment: Fragment) -> CheckedArguments | None:
+    def _fragment(self, choice: _Choice, given: int, fragment: Fragment) -> CallArguments | None:
         """Mend one fragment. If it only continues a call's arguments, return those."""
         calls = choice.calls
         call = continued = calls.find(fragment)

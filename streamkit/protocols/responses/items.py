@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Json
-from streamkit.protocols.patterns import CheckedArguments
 from streamkit.protocols.payloads import as_dicts, as_str
 
 IDENTITY = ("type", "id", "call_id", "name", "namespace")
@@ -90,7 +90,7 @@ class Item(Struct):
     given: int | None
     first: Json
     parts: dict[str, list[Part]]
-    arguments: CheckedArguments | None = None
+    arguments: CallArguments | None = None
     done: Json | None = None
 
     @property

@@ -4,7 +4,6 @@ from typing import Any
 
 from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Frame, Json
-from streamkit.protocols.patterns import CheckedArguments
 from streamkit.protocols.payloads import (
     Unmendable,
     as_dict,
@@ -264,7 +263,7 @@ class OutputRepairer(Repairer):
                 raise Unmendable("R3", "a call has no name")
             added[CALL_CHANNELS[kind].field] = ""
             item.parts[""] = [Part(CALL_CHANNELS[kind])]
-            item.arguments = CheckedArguments("R7") if kind == "function_call" else None
+            item.arguments = CallArguments("R7") if kind == "function_call" else None
         elif kind == "message":
             added.update(role="assistant", content=[])
             item.parts["content"] = []

@@ -171,18 +171,12 @@ def _part(block: Block, text: str) -> Json:
 def _item(block: Block, status: str) -> Json:
     id, text = block.id, block.text
     if block.kind == "call":
-        kind, key = (
-            ("custom_tool_call", "input") if block.custom else ("function_call", "arguments")
-        )
-        names = {"name": block.name} | ({"namespace": block.namespace} if block.namespace else {})
-        return {
-            "type": kind,
-            "id": id,
-            "status": status,
-            "call_id": block.call_id,
-            **names,
-            key: text,
-        }
+        call = {"id": id, "status": status, "call_id": block.call_id, "name": block.name}
+        if block.namespace:
+            call["namespace"] = block.namespace
+        if block.custom:
+            return {"type": "custom_tool_call", **call, "input": text}
+        return {"type": "function_call", **call, "arguments": text}
     parts = [] if status == "in_progress" else [_part(block, text)]
     if block.kind == "reasoning":
         return {"type": "reasoning", "id": id, "status": status, "summary": parts}
