@@ -56,7 +56,7 @@ class _Decoder(Machine[Tokens, Chunk]):
         if type(item) is not list:
             if isinstance(item, (Start, Finish)):
                 self.cut()
-                self._pass("", item)
+                self._pass(item)
                 return ""
             item = _as_ids(item)
         words, decoding, text = self._vocabulary, self._decoding, ""
@@ -64,30 +64,30 @@ class _Decoder(Machine[Tokens, Chunk]):
             piece: Any = words.texts.get(token) or words.fragments.get(token)
             if not (piece and decoding.tokens):
                 piece = self._learn(token, text)
-            decoding.tokens += 1
             if type(piece) is bytes:
                 piece = self._characters(piece)
             elif self._pending:
                 text += self._characters(b"", final=True)
             if type(piece) is Control:
-                self._pass(text, piece)
-                text = ""
+                if text:
+                    self._write(text)
+                decoding.tokens, text = decoding.tokens + 1, ""
+                self._pass(piece)
             else:
+                decoding.tokens += 1
                 text += piece
         self._texts = _NOTHING if self._pending or not decoding.tokens else words.texts
         return text
 
-    def _pass(self, text: str, item: Chunk) -> None:
-        """Pass on any text, and then something else."""
-        if text:
-            self._write(text)
+    def _pass(self, item: Chunk) -> None:
+        """Pass on something that is no text, which ends any shorter way."""
         self.emit(item)
         self._write = self.outlet(str)
 
     def _learn(self, token: int, before: str) -> str | bytes:
         first = not self._decoding.tokens
         if first:
-            self._pass("", self._decoding)
+            self._pass(self._decoding)
         try:
             return self._vocabulary.piece(token, first and not self._continues)
         except StreamError:

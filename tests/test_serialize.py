@@ -7,7 +7,7 @@ import pytest
 import toy_model
 from dialects import DIALECTS
 from judge import accumulate, violations
-from replies import PROTOCOLS, TOOLS, full_reply, reader, sse
+from replies import PROTOCOLS, TOOLS, full_reply, reader, sse, tokenizer_for
 
 from streamkit import (
     Arguments,
@@ -109,6 +109,13 @@ def test_usage_is_counted_when_a_stop_string_ends_the_turn():
     _, body = whole("openai-chat", [Start(7), *([id] for id in thought), answer, answer], stages)
     assert body["usage"]["total_tokens"] == 7 + len(thought) + len(answer)
     assert 0 < body["usage"]["completion_tokens_details"]["reasoning_tokens"] <= len(thought)
+
+
+def test_a_thought_that_shares_a_step_with_its_closer_counts_both():
+    tokenizer = tokenizer_for("hermes")
+    opener, thought, closer = (tokenizer.encode(text).ids for text in ("<think>", "h", "</think>"))
+    _, body = whole("openai-chat", [opener, thought + closer], reader(Turn("hermes"), tokenizer))
+    assert body["usage"]["completion_tokens_details"]["reasoning_tokens"] == 2
 
 
 @pytest.mark.parametrize("asked", [False, True])
