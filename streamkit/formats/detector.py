@@ -39,8 +39,9 @@ _CALL_END = CallEnd()
 
 
 def _in_string(text: str) -> Outcome:
+    """Text that ends the string, or breaks it, is the grammar's."""
     body, waits = inside_string(text)
-    return body, text[len(body) :], None if waits else False
+    return (body, text[len(body) :], None) if waits else ("", text, False)
 
 
 _IN_STRING = Memory(_in_string).start
