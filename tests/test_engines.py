@@ -147,6 +147,8 @@ def test_a_byte_order_mark_crlf_and_blank_lines_do_not_matter(recorded):
     ("data", "cause"),
     [
         (b"", "line 1"),
+        ('{"streamkit_recording":1}'.encode("utf-16"), "not UTF-8.*UTF-16"),
+        ('{"streamkit_recording":1}'.encode("utf-16-be"), "not UTF-8.*UTF-16"),
         (b'{"model":"m"}', "streamkit_recording"),
         (b'{"streamkit_recording":2,"model":[]}', "version 2"),
         (b'{"streamkit_recording":1}\n\n{"ids":["a"]}', r"line 3: Expected `int`"),

@@ -76,6 +76,8 @@ class Recording(Struct, frozen=True):
     @classmethod
     def parse(cls, data: bytes, name: str = "The recording") -> Self:
         """Read a recording's bytes. Errors call it `name`."""
+        if b"\0" in data[:4]:  # JSON in UTF-8 has none
+            raise UsageError(f"{name} is not UTF-8; it looks like UTF-16. Save it as UTF-8.")
         lines = enumerate(data.removeprefix(b"\xef\xbb\xbf").splitlines(), 1)
         first, *rest = [(number, line) for number, line in lines if line.strip()] or [(1, b"")]
         version = _read(_Version, name, *first).streamkit_recording
