@@ -199,3 +199,18 @@ def test_frames_are_equal_if_their_bytes_are():
     assert written == plain and plain == written and set(written) == set(plain)
     assert written[2] != written[3] and not written[2] != plain[2]  # noqa: SIM202
     assert repr(written) == repr(plain)
+
+
+@protocols
+@pytest.mark.parametrize("name", ["\0", 'a"\0', "%s %d", "\\u0000"])
+def test_no_name_can_pass_for_the_place_of_a_deltas_text(protocol, name):
+    events = [Reasoning("Hm"), Text(name), CallStart(name, name), Arguments("{}"), CallEnd()]
+    stream = b"".join((serialize(protocol, model=name, id=name) | encode_sse()).run(events))
+    assert violations(protocol, stream) == []
+    assert accumulate(protocol, stream)["text"] == name
+
+
+@protocols
+def test_a_body_that_cannot_be_encoded_becomes_an_error(protocol):
+    [body] = serialize(protocol, model="m", stream=False).run([Text("\udc80")])
+    assert body.status == 500 and b"UnicodeEncodeError" in body.wire

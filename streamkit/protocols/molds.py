@@ -1,15 +1,17 @@
 """A block's delta frames differ in little but their text, so they are cast from one mold."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Raw
 
 from streamkit.protocols.frames import DeltaFrame, to_json
 
 T = TypeVar("T")
 
-SLOT = "\0"
+_ENCODED_SLOT = b"\0"  # JSON has no bare NUL, so no model's name or id can spell it
+SLOT: Any = Raw(_ENCODED_SLOT)
 """Stands for the text in the frame that a mold is made from."""
-_ENCODED_SLOT = to_json(SLOT)
 
 
 def around_slot(wire: bytes) -> list[bytes]:
