@@ -14,6 +14,7 @@ SLICE = 1024
 
 # Stands for "whatever comes next". Being a lone surrogate, it is in no real text.
 MORE = "\udbff"
+_NOT_MORE = "\udbfe"  # what is searched in its place, in a broken text that has it
 _PATTERN_PART = re.compile(
     r"""(?P<refused>[*+^$]|\{\d*,\}|\\[AZbB1-9]|\(\?(?!:|P<))
       | (?P<group>\((?:\?:|\?P<\w+>)?)
@@ -60,7 +61,8 @@ class Markers:
 
         If `anchored`, it must start the text, and the position is -1 if none can.
         """
-        probe = self._partial.match(text + MORE) if anchored else self._search(text + MORE)
+        open_ended = text.replace(MORE, _NOT_MORE) + MORE
+        probe = self._partial.match(open_ended) if anchored else self._search(open_ended)
         if probe is None:
             return -1, None
         start, which = probe.start(), probe.lastindex or 0

@@ -6,7 +6,9 @@ import pytest
 from replies import TOOLS, reader, sse, summary
 
 from streamkit import Finish, Lookahead, StreamError, Turn, UsageError
+from streamkit.formats import watch
 from streamkit.jsonscan import MAX_DEPTH, JsonScanner
+from streamkit.lookahead import MORE
 from streamkit.stages import stop_at
 from streamkit.testing import check_chunking
 
@@ -77,6 +79,22 @@ def test_a_stop_string_closes_the_source_and_is_echoed():
         stages, "anthropic", "aSTOP"
     )
     assert summary(stages.run(["a ST"]))["text"] == "a ST"
+
+
+def test_no_character_passes_for_the_end_of_the_text():
+    text = f"x{MORE} a{MORE} ab"
+    assert replaced(["ab"], text) == replaced(["ab"], [text]) == text.replace("ab", "[ab]")
+    assert "".join(Lookahead("ab").feed(f"a{MORE}.")) == f"a{MORE}."
+
+
+def test_remembered_searches_are_bounded_even_if_a_reader_holds_one(monkeypatch):
+    monkeypatch.setattr(watch, "_MAX_REMEMBERED", 16)
+    markers = watch.Watch(tag="<a>")[frozenset()]
+    search = markers.anywhere["<"][3]
+    for number in range(200):
+        released, rest, _, search = search[f"{number}<"]
+        assert (released, rest) == (f"<{number}", "<")
+        assert len(search) <= 16
 
 
 def test_too_many_stop_strings_are_refused():

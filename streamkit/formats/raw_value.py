@@ -55,7 +55,7 @@ class RawValue:
             return
         self._held.add(text)
         if _OPENS.get(self._start[:1]) not in self._types:
-            self._start = (self._start + text).lstrip()
+            self._start = (self._start + text).lstrip()[: MAX_SCALAR + 1]  # a cache will keep it
             if not _could_convert(self._start, self._types):
                 held, self._held = str(self._held), None
                 self._reader.argue('"' + escape(held))

@@ -1,7 +1,6 @@
 """What a tool's JSON Schema says about the type of each value."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any
 
 STRING = frozenset(["string"])
@@ -108,20 +107,15 @@ def _properties(node: dict[str, Any]) -> dict[str, Any]:
 
 def _types(node: dict[str, Any]) -> frozenset[str]:
     if "type" in node:
-        names = tuple(map(str, _as_list(node["type"])))
+        names = (str(name).lower() for name in _as_list(node["type"]))
+        types = {_TYPE_NAMED[name] for name in names if name in _TYPE_NAMED}
     elif "enum" in node or "const" in node:
         values = _as_list(node["enum"]) if "enum" in node else [node["const"]]
-        names = tuple({_TYPE_OF.get(type(value), "string") for value in values})
+        types = {_TYPE_OF.get(type(value), "string") for value in values}
     else:
-        names = tuple(name for key, name in _IMPLIED_BY.items() if key in node)
-    return _named(names, bool(node.get("nullable")))
-
-
-@lru_cache(maxsize=256)
-def _named(names: tuple[str, ...], nullable: bool) -> frozenset[str]:
-    types = {_TYPE_NAMED[name] for name in map(str.lower, names) if name in _TYPE_NAMED}
+        types = {name for key, name in _IMPLIED_BY.items() if key in node}
     if "number" in types:
         types.add("integer")
-    if types and nullable:
+    if types and node.get("nullable"):
         types.add("null")
     return frozenset(types) or ANY

@@ -54,11 +54,13 @@ class Search(dict[str, Step]):
         memory, text = self._memory, self._held + piece
         released, rest, verdict = memory.decide(text)
         held = rest if verdict is None else ""
-        following = memory.searches[held] if held in memory.searches else Search(memory, held)
+        # One look-up, since another thread may make room at any moment.
+        if (following := memory.searches.get(held)) is None:
+            following = Search(memory, held)
         step = released, rest, verdict, following
         if len(text) <= _LONGEST_REMEMBERED:
-            memory.make_room()
             self[piece], memory.searches[held] = step, following
+            memory.make_room()
         return step
 
 
@@ -73,8 +75,9 @@ class Memory:
     def make_room(self) -> None:
         self._steps += 1
         if self._steps > _MAX_REMEMBERED:
-            self.start.clear()
-            self.searches, self._steps = {"": self.start}, 0
+            forgotten, self.searches, self._steps = self.searches, {"": self.start}, 0
+            for search in forgotten.copy().values():  # a reader that holds one would keep them all
+                search.clear()
 
 
 class BoundWatch(Markers):
