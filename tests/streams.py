@@ -5,8 +5,6 @@ from pathlib import Path
 
 from streamkit.stages import encode_sse, parse_sse, sanitize, serialize
 
-PROTOCOLS = ("anthropic", "openai-chat", "openai-responses")
-
 with (Path(__file__).parent / "data" / "streams.jsonl").open(encoding="utf-8") as file:
     CASES = {case["id"]: case | {"sse": case["sse"].encode()} for case in map(json.loads, file)}
 

@@ -3,7 +3,8 @@
 import anyio
 import pytest
 from judge import accumulate, violations
-from streams import CASES, PROTOCOLS, frames_of, payloads_of
+from replies import PROTOCOLS
+from streams import CASES, frames_of, payloads_of
 
 from streamkit import Finish, Text, UsageError
 from streamkit.stages import encode_sse, keep_alive, parse_sse, sanitize, serialize, stall_timeout

@@ -8,9 +8,10 @@ from pathlib import Path
 import httpx2
 import pytest
 from judge import accumulate, violations
+from replies import PROTOCOLS
 from serving import PATHS, TOOLS, call, listening, until
 from starlette.responses import Response
-from streams import CASES, PROTOCOLS, frames_of, written
+from streams import CASES, frames_of, written
 from upstreams import Upstream, forever
 
 from streamkit import Text, UsageError

@@ -2,8 +2,9 @@
 
 import pytest
 from judge import accumulate, violations
+from replies import PROTOCOLS
 from serving import TOOLS, call
-from streams import CASES, PROTOCOLS, payloads_of, written
+from streams import CASES, payloads_of, written
 
 from streamkit import Arguments, CallEnd, CallStart, Finish, Reasoning, Start, Text, Turn, Usage
 from streamkit.stages import deserialize, encode_sse, parse_sse, recover, sanitize, serialize

@@ -22,7 +22,8 @@ from breaches import (
     tool,
 )
 from judge import accumulate, violations
-from streams import CASES, PROTOCOLS, frames_of, payloads_of, repaired, sse_of
+from replies import PROTOCOLS
+from streams import CASES, frames_of, payloads_of, repaired, sse_of
 
 from streamkit import (
     Arguments,

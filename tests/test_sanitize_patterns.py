@@ -8,7 +8,8 @@ from unittest.mock import patch
 
 import pytest
 from damage import damaged
-from streams import PROTOCOLS, frames_of, repaired, written
+from replies import PROTOCOLS
+from streams import frames_of, repaired, written
 
 from streamkit import Arguments, CallEnd, CallStart, Frame, Reasoning, Text
 from streamkit.protocols import repair

@@ -8,7 +8,8 @@ from damage import damaged
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from judge import violations
-from streams import CASES, PROTOCOLS, frames_of, payloads_of, repaired, written
+from replies import PROTOCOLS
+from streams import CASES, frames_of, payloads_of, repaired, written
 
 from streamkit import Arguments, CallEnd, CallStart, Finish, Reasoning, Text
 from streamkit.stages import deserialize, encode_sse, parse_sse, sanitize, serialize
@@ -142,3 +143,13 @@ def test_arguments_that_a_stage_spoils_are_mended_or_refused(protocol, pieces, u
     output = b"".join(pipeline.run(events))
     assert violations(protocol, output) == []
     assert succeeds(output) == usable
+
+
+@every_protocol
+def test_a_second_sanitizer_finds_nothing_in_what_the_first_has_mended(protocol):
+    pieces = ['{"a": "x', "\ny", "z", '"}', "}"]
+    events = [CallStart("f"), *map(Arguments, pieces), CallEnd(), Text("Hi")]
+    stages = serialize(protocol, model="m") | sanitize(protocol) | sanitize(protocol, strict=True)
+    output = b"".join((stages | encode_sse()).run(events))
+    assert violations(protocol, output) == []
+    assert succeeds(output)

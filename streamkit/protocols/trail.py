@@ -111,6 +111,8 @@ class Follower(Machine[Frame, Frame]):
     def _catch_up(self) -> Repairer:
         """The rules, once they have learnt from the frames that passed."""
         if self._repairer is None:
+            if isinstance(self.after, Follower):  # it would count casts that these rules withhold
+                self.after._catch_up()
             repairer = self._repairer = self._rules()
             repairer.emit = lambda frame: None
             for passed in self._passed:

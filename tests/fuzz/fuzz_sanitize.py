@@ -18,7 +18,8 @@ with atheris.instrument_imports(include=["streamkit"]):
 from breaches import BREACHES
 from damage import damaged
 from judge import violations
-from streams import CASES, PROTOCOLS, repaired
+from replies import PROTOCOLS
+from streams import CASES, repaired
 from test_sanitize_patterns import STYLES, assert_patterns_change_nothing, spoilt, stream
 
 ALL = list((CASES | BREACHES).values())
