@@ -349,6 +349,7 @@ def _check_anthropic(frames: list[Frame]) -> Iterator[str]:
 @dataclass
 class _Choice:
     ids: list[Any] = field(default_factory=list)
+    types: list[str] = field(default_factory=list)
     arguments: list[str] = field(default_factory=list)
     finish: str | None = None
 
@@ -417,22 +418,27 @@ def _check_choice(c: Json, state: _Choice, first: bool) -> Iterator[str]:
     if c.get("finish_reason") is not None:
         state.finish = str(c["finish_reason"])
     for t in _list(d.get("tool_calls")):
-        f = _dict(t.get("function"))
         if not _has(t, int, "index") or not 0 <= t["index"] <= len(state.ids):
             yield f"C4: call index {t.get('index')!r}"
             continue
         if t["index"] == len(state.ids):
+            state.types.append("custom" if t.get("type") == "custom" else "function")
+        kind = state.types[t["index"]]
+        f = _dict(t.get(kind))
+        if t["index"] == len(state.ids):
             if (
                 not (_named(t, "id") and _named(f, "name"))
-                or t.get("type") != "function"
+                or t.get("type") != kind
                 or t["id"] in state.ids
             ):
                 yield "C5: first fragment needs a fresh id, type and name"
             state.ids.append(t.get("id"))
             state.arguments.append("")
-        elif t.get("id") or f.get("name") or t.get("type", "function") != "function":
+        elif t.get("id") or f.get("name") or t.get("type", kind) != kind:
             yield "C5: id, name or a null type on a later fragment"
-        if isinstance(f.get("arguments"), str | None):
+        if kind == "custom":
+            state.arguments[t["index"]] = "{}"  # its input is free text
+        elif isinstance(f.get("arguments"), str | None):
             state.arguments[t["index"]] += f.get("arguments") or ""
         else:
             yield "C6: arguments must be a string"

@@ -1,11 +1,29 @@
 """What `deserialize` makes of streams that our own writers never send."""
 
+import re
+
 import pytest
-from breaches import CALLED, ROLE, START, STOP, STOPPED, TEXT, chunk, closes, ends, gives, tool
-from streams import sse_of
+from breaches import (
+    CALLED,
+    FINISHED,
+    ROLE,
+    START,
+    STOP,
+    STOPPED,
+    TEXT,
+    chunk,
+    closes,
+    ends,
+    gives,
+    header,
+    tool,
+)
+from judge import violations
+from replies import PROTOCOLS, turn_for
+from streams import CASES, repaired, sse_of
 
 from streamkit import Arguments, CallEnd, StreamError, Text, Usage
-from streamkit.stages import deserialize, parse_sse, sanitize
+from streamkit.stages import deserialize, encode_sse, parse_sse, recover, sanitize, serialize
 
 
 def events_of(protocol, *payloads):
@@ -45,3 +63,30 @@ def test_a_call_of_the_old_kind_is_not_silently_lost():
     call = chunk(function_call={"name": "f", "arguments": "{}"})
     with pytest.raises(StreamError, match="function_call"):
         events_of("openai-chat", ROLE, call, *STOPPED)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_half_a_surrogate_pair_in_any_field_can_be_written_again(protocol):
+    field = re.compile(rb'("(?:id|call_id|model|name|namespace|message|code|stop_sequence)": ?")')
+    legal = parse_sse() | sanitize(protocol)
+    rewriters = [
+        legal | recover(protocol, turn_for("hermes")) | encode_sse(),
+        legal | deserialize(protocol) | serialize("openai-responses", model="m") | encode_sse(),
+    ]
+    for case in CASES.values():
+        for rewriter in rewriters if case["valid"] and case["protocol"] == protocol else ():
+            output = b"".join(rewriter.run([field.sub(rb"\1\\ud83c", case["sse"])]))
+            assert output and b"UnicodeEncodeError" not in output, case["id"]
+
+
+@pytest.mark.parametrize("pieces", [[], ["{}"], ["print(", "{", "1", "})\n"]])
+def test_a_call_to_a_custom_tool_passes_but_cannot_be_rewritten(pieces):
+    start = {"index": 0, "id": "c", "type": "custom", "custom": {"name": "run", "input": ""}}
+    calls = [start, *({"index": 0, "custom": {"input": piece}} for piece in pieces)]
+    custom = [chunk(tool_calls=[call]) for call in calls]
+    payloads = [ROLE, *custom, header(1, arguments='{"a":1}'), *FINISHED]
+    sse = sse_of(*payloads)
+    assert violations("openai-chat", sse) == []
+    assert repaired("openai-chat", sse, strict=True) == sse
+    with pytest.raises(StreamError, match="custom tool"):
+        events_of("openai-chat", *payloads)

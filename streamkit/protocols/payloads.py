@@ -43,6 +43,11 @@ def as_str(value: Any) -> str:
     return value if type(value) is str else ""
 
 
+def as_characters(value: Any) -> str:
+    """Like `as_str`, with U+FFFD for half a surrogate pair, which a writer cannot encode."""
+    return as_str(value).encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
 def as_int(value: Any) -> int | None:
     """`value` if it is an integer, which true and false are not."""
     return value if type(value) is int else None
@@ -90,7 +95,7 @@ def error_in(payload: Json) -> StreamError:
     message = as_str(error) or as_text(details.get("message") or details.get("detail"))
     status = as_int(details.get("code")) or 0
     return StreamError(
-        message or "The upstream reported an error.",
+        as_characters(message) or "The upstream reported an error.",
         status=status if 400 <= status < 600 else 500,
-        code=as_str(details.get("code")) or None,
+        code=as_characters(details.get("code")) or None,
     )

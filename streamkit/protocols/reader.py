@@ -25,7 +25,7 @@ from streamkit.events import (
 from streamkit.machine import Machine, misfit
 from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Frame, Json
-from streamkit.protocols.payloads import END_MARKER, as_dict, as_int, as_str
+from streamkit.protocols.payloads import END_MARKER, as_characters, as_dict, as_int, as_str
 from streamkit.protocols.repair import MAX_HELD
 from streamkit.protocols.writer import Alias
 
@@ -90,7 +90,7 @@ class Reader(Machine[Frame, Event]):
         """Note the response's id and model, the first time."""
         if not self._started:
             self._started = True
-            self.id, self.model = as_str(head.get("id")), as_str(head.get("model"))
+            self.id, self.model = as_characters(head.get("id")), as_characters(head.get("model"))
             self.emit(start)
 
     def refuse(self, what: str) -> None:
@@ -105,7 +105,8 @@ class Reader(Machine[Frame, Event]):
     def call_start(self, key: Hashable, name: str, id: str) -> None:
         """Begin the call that later events know by `key`."""
         self._leave_block()
-        self._calls[key] = _Call([CallStart(name, id)], CallArguments("A7"))
+        start = CallStart(as_characters(name), as_characters(id))
+        self._calls[key] = _Call([start], CallArguments("A7"))
         self._advance()
 
     def call_arguments(self, key: Hashable, text: Any) -> None:

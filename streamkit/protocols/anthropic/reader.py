@@ -2,7 +2,7 @@
 
 from streamkit.events import Finish, Start, Usage
 from streamkit.protocols.frames import Json
-from streamkit.protocols.payloads import ENDINGS, as_str, error_in
+from streamkit.protocols.payloads import ENDINGS, as_characters, error_in
 from streamkit.protocols.reader import Reader, count
 
 
@@ -28,7 +28,7 @@ class AnthropicReader(Reader):
                 self.begin(message, Start(usage.prompt_tokens, usage.cached_tokens))
             case {"type": "message_delta", "delta": {"stop_reason": str(reason)} as delta}:
                 self._counts |= {key: n for key, n in payload["usage"].items() if n}
-                sequence = as_str(delta.get("stop_sequence")) or None
+                sequence = as_characters(delta.get("stop_sequence")) or None
                 self._finish = Finish(ENDINGS.get(reason, "stop"), _usage(self._counts), sequence)
                 if reason == "schema_enforcement_failed":
                     self.refuse(f"the stop reason {reason}")

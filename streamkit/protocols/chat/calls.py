@@ -6,6 +6,9 @@ from streamkit.protocols.arguments import CallArguments
 from streamkit.protocols.frames import Json
 from streamkit.protocols.payloads import as_dict, as_int, as_str, as_text
 
+TEXT_KEYS = {"function": "arguments", "custom": "input"}
+"""For each type of call, where its text is. A custom tool's is free text, which no rule reads."""
+
 
 class Fragment(Struct, gc=False):
     """One entry of `tool_calls`, as the upstream gave it."""
@@ -15,13 +18,16 @@ class Fragment(Struct, gc=False):
     id: str
     name: str
     arguments: str
+    type: str
 
     @classmethod
     def of(cls, entry: Json) -> "Fragment":
         """Read an entry, whose name and arguments may lie outside `function`."""
-        function = as_dict(entry.get("function")) or entry
-        name, arguments = as_str(function.get("name")), as_text(function.get("arguments"))
-        return cls(entry, as_int(entry.get("index")), as_str(entry.get("id")), name, arguments)
+        is_custom = as_dict(entry.get("custom")) and entry.get("type") != "function"
+        kind = "custom" if is_custom else "function"
+        body = as_dict(entry.get(kind)) or entry
+        name, text = as_str(body.get("name")), as_text(body.get(TEXT_KEYS[kind]))
+        return cls(entry, as_int(entry.get("index")), as_str(entry.get("id")), name, text, kind)
 
     def may_share_index(self, other: "Fragment") -> bool:
         """Whether nothing in their indexes tells the two fragments' calls apart."""

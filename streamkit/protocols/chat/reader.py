@@ -39,6 +39,9 @@ class ChatReader(Reader):
         self.prose("text", delta.get("content"))
         self.prose("text", delta.get("refusal"))
         for entry in delta.get("tool_calls") or ():
+            if entry.get("type") == "custom":
+                self.refuse("a call to a custom tool")
+                return
             function = as_dict(entry.get("function"))
             if function.get("name"):
                 self.call_start(entry["index"], function["name"], entry["id"])

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from streamkit.errors import StreamError
 from streamkit.protocols.arguments import CallArguments
-from streamkit.protocols.chat.calls import Call, Calls, Fragment, whole_name
+from streamkit.protocols.chat.calls import TEXT_KEYS, Call, Calls, Fragment, whole_name
 from streamkit.protocols.chat.chunks import TEXTS, Entry, ShapeRepairer
 from streamkit.protocols.chat.writer import DONE, ChatWriter, openai_error
 from streamkit.protocols.frames import Json
@@ -168,20 +168,20 @@ class ChatRepairer(ShapeRepairer):
         """Mend one fragment. If it only continues a call's arguments, return those."""
         calls = choice.calls
         call = continued = calls.find(fragment)
-        entry = fragment.json
-        if type(function := entry.get("function")) is not dict:
-            function = {"arguments": fragment.arguments}
-            if not call or fragment.arguments or "function" in entry:
-                self.put(entry, "function", function, "C5")
+        entry, kind = fragment.json, (call.first if call else fragment).type
+        if type(function := entry.get(kind)) is not dict:
+            function = {TEXT_KEYS[kind]: fragment.arguments}
+            if not call or fragment.arguments or kind in entry:
+                self.put(entry, kind, function, "C5")
         if call is None:
             call = self._begin_call(calls, fragment, self._fragments_ahead(given, fragment))
-        elif entry.get("id") or function.get("name") or entry.get("type", "function") != "function":
+        elif entry.get("id") or function.get("name") or entry.get("type", kind) != kind:
             self.mend("C5", "removed the id, name and type from a later fragment")
             for target, key in (entry, "id"), (entry, "type"), (function, "name"):
                 target.pop(key, None)
         if fragment.index != call.index:
             self.put(entry, "index", call.index, "C4", "renumbered a call")
-        if function.get("arguments") not in (None, ""):
+        if kind == "function" and function.get("arguments") not in (None, ""):
             following = None
             if call.arguments.doubts(fragment.arguments):
                 later = self._fragments_ahead(given, fragment)
@@ -197,8 +197,8 @@ class ChatRepairer(ShapeRepairer):
             raise Unmendable("C5", "a call has no name")
         if not fragment.id or fragment.id in calls.ids:
             self.put(entry, "id", new_id(ChatWriter.call_prefix), "C5", "gave a call an id")
-        self.put(entry, "type", "function", "C5")
-        self.put(entry["function"], "name", name, "C5", "put a call's whole name in its start")
+        self.put(entry, "type", fragment.type, "C5")
+        self.put(entry[fragment.type], "name", name, "C5", "put a call's whole name in its start")
         return calls.add(fragment, name, entry["id"])
 
     def _entries_ahead(self, given: int) -> list[Entry]:
@@ -238,7 +238,7 @@ class ChatRepairer(ShapeRepairer):
         if true == "stop" and calls:
             true = "length" if choice.calls.any_is_cut() else "tool_calls"
         for call in calls if true == "tool_calls" else ():
-            if call.arguments.empty:
+            if call.arguments.empty and call.first.type == "function":
                 self.mend("C6", "gave {} to a call without arguments")
                 _append_arguments(entry["delta"], call.index, call.arguments.mend("{}"))
         self.put(entry, "finish_reason", true, "C7", "corrected the finish_reason")

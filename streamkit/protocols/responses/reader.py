@@ -3,7 +3,7 @@
 from streamkit.events import Finish, Start, Usage
 from streamkit.jsonscan import escape
 from streamkit.protocols.frames import Json
-from streamkit.protocols.payloads import ENDINGS, as_str, error_in
+from streamkit.protocols.payloads import ENDINGS, as_characters, as_str, error_in
 from streamkit.protocols.reader import Reader, count
 from streamkit.protocols.responses.items import CALLS
 from streamkit.protocols.writer import Alias
@@ -37,7 +37,7 @@ class ResponsesReader(Reader):
 
     def _item(self, index: int, item: Json) -> None:
         if item["type"] in CALLS:
-            name, namespace = item["name"], as_str(item.get("namespace"))
+            name, namespace = as_characters(item["name"]), as_characters(item.get("namespace"))
             alias = Alias(name, namespace, item["type"] == "custom_tool_call")
             if namespace or alias.custom:
                 name = f"{namespace}.{name}" if namespace else name
