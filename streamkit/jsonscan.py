@@ -37,7 +37,7 @@ def escape(text: str) -> str:
 def inside_string(text: str) -> tuple[str, bool]:
     """The start of `text` that an open string takes as it is, and whether the rest only waits."""
     body = _STRING_BODY.match(text)[0]  # type: ignore[index]
-    return body, _PARTIAL_ESCAPE.fullmatch(text, len(body)) is not None
+    return body, body == text or _PARTIAL_ESCAPE.fullmatch(text, len(body)) is not None
 
 
 class JsonScanner:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from streamkit.errors import UsageError
@@ -24,8 +24,8 @@ _PATTERN_PART = re.compile(
 )
 
 
-def _rewrite(pattern: re.Pattern[str], partial: bool) -> str:
-    """The pattern without its captures. If `partial`, it also matches on reaching MORE."""
+def _partial(pattern: re.Pattern[str]) -> str:
+    """The pattern without its captures, which also matches on reaching MORE."""
 
     def part(found: re.Match[str]) -> str:
         if found["refused"]:
@@ -35,7 +35,9 @@ def _rewrite(pattern: re.Pattern[str], partial: bool) -> str:
             )
         if found["group"]:
             return "(?:"
-        return rf"(?:{found[0]}|{MORE}|\Z)" if partial and not found["syntax"] else found[0]
+        # `re` passes quickly over an alternative that begins with a bare character.
+        is_first = not found.start() and not pattern.pattern.startswith(("?", "{"), found.end())
+        return found[0] if found["syntax"] or is_first else rf"(?:{found[0]}|{MORE}|\Z)"
 
     if pattern.flags & re.VERBOSE or pattern.match(""):
         raise UsageError(f"The marker {pattern.pattern!r} must not be empty or verbose.")
@@ -49,8 +51,7 @@ class Markers:
     def __init__(self, *markers: Marker) -> None:
         self.patterns = [re.compile(re.escape(m) if isinstance(m, str) else m) for m in markers]
         # Alternative n ends in group n, so `lastindex` tells which one matched.
-        partial = [_rewrite(pattern, partial=True) for pattern in self.patterns]
-        self._partial = re.compile("|".join([*partial, f"{MORE}()"]))
+        self._partial = re.compile("|".join([*map(_partial, self.patterns), f"{MORE}()"]))
 
     def could_begin(self, text: str) -> bool:
         """Whether `text` is the start of a marker, or starts with one."""
@@ -62,16 +63,17 @@ class Markers:
         If `anchored`, it must start the text, and the position is -1 if none can.
         """
         open_ended = text.replace(MORE, _NOT_MORE) + MORE
-        probe = self._partial.match(open_ended) if anchored else self._search(open_ended)
+        probe = self._partial.match(open_ended) if anchored else self._searcher.search(open_ended)
         if probe is None:
-            return -1, None
+            return -1 if anchored else len(text), None
         start, which = probe.start(), probe.lastindex or 0
         if probe.end(which) > len(text):
             return start, None
         return start, self.patterns[which - 1].match(text, start)
 
-    def _search(self, text: str) -> re.Match[str] | None:
-        return self._partial.search(text)
+    @cached_property
+    def _searcher(self) -> re.Pattern[str]:
+        return self._partial
 
     def match(self, text: str) -> re.Match[str] | None:
         """The marker that starts `text`, given that no more will come."""

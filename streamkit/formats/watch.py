@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from streamkit.formats.templates import TOKEN, TOKEN_START, each, pattern_of
-from streamkit.lookahead import MORE, Markers
+from streamkit.lookahead import Markers
 
 _MAX_REMEMBERED, _LONGEST_REMEMBERED = 4096, 128
 
@@ -119,11 +119,8 @@ class BoundWatch(Markers):
     @cached_property
     def _searcher(self) -> re.Pattern[str]:
         """`re` skips quickly to a first character, but only if the pattern starts with its set."""
-        starts = re.escape("".join(self._stops(frozenset([TOKEN_START, MORE]))))
+        starts = re.escape("".join(self._stops(frozenset([TOKEN_START]))))
         return re.compile(rf"[{starts}](?<=(?={self._partial.pattern})[\s\S])")
-
-    def _search(self, text: str) -> re.Match[str] | None:
-        return self._searcher.search(text)
 
 
 class Watch(dict[frozenset[str], BoundWatch]):
