@@ -120,7 +120,7 @@ def deepseek_recipe(job):
     """The same for DeepSeek's Rust pipeline, in which only the framing is Python."""
     import deepseek_recipe as recipe
 
-    vocabulary = recipe.Tokenizer.from_str(job.tokenizer.backend_tokenizer.to_str())
+    vocabulary = _recipe_vocabulary(job.tokenizer)
     request = recipe.ConversationRequest(recipe.Conversation(), recipe.ModelVersion.DeepseekV4Pro)
     thinks = bool(job.reply["reasoning"])
     steps = [ids for ids in [job.steps[0][thinks:], *job.steps[1:]] if ids]  # less `<think>`
@@ -138,6 +138,13 @@ def deepseek_recipe(job):
         return frames + [f"data: {chunk.to_json()}\n\n".encode() for chunk in last]
 
     return run
+
+
+@cache
+def _recipe_vocabulary(tokenizer):
+    from deepseek_recipe import Tokenizer
+
+    return Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
 
 
 class _Absent(importlib.abc.MetaPathFinder, importlib.abc.Loader):

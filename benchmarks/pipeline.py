@@ -23,7 +23,7 @@ import peers
 from judge import accumulate, violations
 from replies import PROTOCOLS, reader, tool
 from tokenizers import Tokenizer, decoders, models
-from workloads import AWKWARD, SIZES, TOOLS, deep_json, job
+from workloads import AWKWARD, SIZES, TOOLS, deep_json, job, unrepeated
 
 from streamkit import Finish, Turn, parse
 from streamkit.formats import FORMATS
@@ -113,6 +113,26 @@ def beside_rust():
         own, peer = costs(work, ours(work), checked(work, peers.deepseek_recipe(work)))
         label = ", ".join(filter(None, [workload, content, step > 1 and f"{step} tokens a step"]))
         row(label, own, peer, peer / own)
+    for step in (1, 3, 8):
+        own, peer = first_sight(list(unrepeated("deepseek-v4", 45, step)))
+        row(f"write, unrepeated, {step} a step", own, peer, peer / own)
+
+
+def first_sight(jobs):
+    """The mean cost of each job's one run, once a third of them have warmed both sides up."""
+    totals, tokens = [0.0, 0.0], 0
+    list(decode(jobs[0].tokenizer).run(work.ids for work in jobs))  # `set_up` times this
+    for at, work in enumerate(jobs):
+        if at == len(jobs) // 3:
+            totals, tokens = [0.0, 0.0], 0
+        tokens += len(work.ids)
+        requests = partial(run, work, "openai-chat"), peers.deepseek_recipe(work)
+        for side, request in enumerate(requests):
+            start = time.process_time()
+            frames = request()
+            totals[side] += time.process_time() - start
+            checked(work, frames.copy)
+    return [total * 1e6 / tokens for total in totals]
 
 
 def beside_vllm():

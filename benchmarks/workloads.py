@@ -1,7 +1,10 @@
 """Seeded requests to time: a reply, written in a format, as token ids."""
 
 import json
+import sysconfig
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 from random import Random
 
 from dialects import DIALECTS
@@ -92,6 +95,16 @@ def job(format, workload, content=None, tokens_a_step=1, scale=1):
     else:
         reply["text"] = text(size)
     return Job(format, reply, DIALECTS[format].write(**reply), tokens_a_step)
+
+
+def unrepeated(format, count, tokens_a_step):
+    """Replies that no cache has met: Python's own modules, each written out by a call."""
+    library = Path(sysconfig.get_path("stdlib"))
+    texts = (path.read_text("utf-8") for path in sorted(library.glob("*.py")))
+    for text in islice((text[:12000] for text in texts if len(text) > 12000), count):
+        call = {"name": "write_file", "arguments": {"path": "new.py", "content": text}}
+        reply = {"reasoning": "", "text": "", "calls": [call]}
+        yield Job(format, reply, DIALECTS[format].write(**reply), tokens_a_step)
 
 
 def deep_json(scale):
