@@ -61,7 +61,7 @@ class _Decoder(Machine[Tokens, Chunk]):
             item = _as_ids(item)
         words, decoding, text = self._vocabulary, self._decoding, ""
         for token in item:
-            piece: Any = words.texts.get(token) or words.fragments.get(token)
+            piece: Any = words.texts.get(token) or words.others.get(token)
             if not (piece and decoding.tokens):
                 piece = self._learn(token, text)
             if type(piece) is bytes:

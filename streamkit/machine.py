@@ -1,7 +1,15 @@
 """Built-in stages are synchronous machines; a chain runs neighbouring ones as one."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from traceback import walk_tb
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -97,7 +105,7 @@ class Chain:
                 while output:
                     yield output.popleft()
             else:
-                ending = self._end()
+                ending = self._finish()
         except Exception as error:
             ending = self._end(error, of_source=True)
         finally:
@@ -117,15 +125,23 @@ class Chain:
                 while output:
                     yield output.popleft()
             else:
-                ending = self._end()
+                ending = self._finish()
         except Exception as error:
             ending = self._end(error, of_source=True)
         await close(source)  # stop the engine now, however slowly the ending is read
         for item in ending:
             yield item
 
-    def _end(self, error: Exception | None = None, of_source: bool = False) -> Iterator[Any]:
-        """Wind the machines up in order, yield their output, then raise what none reported."""
+    def _finish(self) -> Iterable[Any]:
+        try:
+            for machine in self.machines:
+                machine.finish()
+        except Exception as error:
+            return self._end(error)
+        return self.output
+
+    def _end(self, error: Exception | None, of_source: bool = False) -> Iterable[Any]:
+        """Wind up after an error, yield the output, then raise what no machine reported."""
         waiting = deque(self.machines)
         while waiting:
             if error and not of_source:

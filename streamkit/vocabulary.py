@@ -22,7 +22,7 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 
 
 class Vocabulary:
-    """One tokenizer's tables: `texts` of ordinary tokens, and `fragments` of characters."""
+    """One tokenizer's tables: `texts` of ordinary tokens, and `others`: controls and bytes."""
 
     def __init__(self, tokenizer: Any) -> None:
         backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
@@ -54,7 +54,7 @@ class Vocabulary:
         self.controls = frozenset(map(str, self.control_by_id.values()))
         self.added = frozenset(token.content for token in added.values())
         self.byte_fallback = False
-        self.fragments: dict[int, bytes] = {}
+        self.others: dict[int, Control | bytes] = {**self.control_by_id}
         self._openings: dict[int, str] = {}
         # Decoders treat a text's first token specially, so tokens are decoded after this one.
         self._anchor = next(i for i in range(self.size) if self._decode(i).isalnum())
@@ -62,7 +62,7 @@ class Vocabulary:
 
     def piece(self, token: int, first: bool = False) -> str | bytes:
         """A token's text or, if it holds part of a character, its bytes."""
-        known = self.control_by_id.get(token) or self.texts.get(token) or self.fragments.get(token)
+        known = self.texts.get(token) or self.others.get(token)
         piece = known or self._learn(token)
         if first and type(piece) is str:
             if token not in self._openings:
@@ -91,10 +91,10 @@ class Vocabulary:
             return text
         if fallback := _FALLBACK_BYTE.fullmatch(spelling):
             self.byte_fallback = True
-            self.fragments[token] = bytes.fromhex(fallback[1])
+            self.others[token] = bytes.fromhex(fallback[1])
         else:
-            self.fragments[token] = bytes(_BYTE_OF[char] for char in spelling)
-        return self.fragments[token]
+            self.others[token] = bytes(_BYTE_OF[char] for char in spelling)
+        return self.others[token]
 
     def _decode(self, *tokens: int) -> str:
         text: str = self._backend.decode(list(tokens), skip_special_tokens=False, **self._options)

@@ -38,8 +38,11 @@ class BlockSplitter(Splitter):
             yield from self._payload(opening.route, opening.recipient)
         first = not opening.route
         while self.buffer or not self.ended:
-            yield from self._block(opening.prefill if first else "", first)
-            first = False
+            if self.buffer:
+                yield from self._block(opening.prefill if first else "", first)
+                first = False
+            else:
+                yield
 
     def _block(self, prefill: str, first: bool) -> Reading[None]:
         watch = _in_header(self.format, self.blocks, self.controls)

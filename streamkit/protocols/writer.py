@@ -169,7 +169,8 @@ class Writer(Machine[Event, Frame]):
         return self._write if kind is self._flowing else super().inlet(kind)
 
     def finish(self) -> None:
-        self.feed(Finish())
+        if not self.ended:
+            self._finish(Finish())
 
     def fail(self, error: Exception) -> bool:
         shown = client_error(error)
