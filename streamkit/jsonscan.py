@@ -141,3 +141,10 @@ class JsonScanner:
     def _end_value(self) -> None:
         self.done = not self._open
         self._next = "" if self.done else _AFTER_VALUE[self._open[-1]]
+
+
+def whole_json(text: str) -> str | None:
+    """`text` as the scanner mends it, if it is one object, array or string and no more."""
+    scanner = JsonScanner()
+    json = scanner.feed(text)
+    return json if scanner.done and not scanner.rest else None

@@ -11,7 +11,7 @@ from streamkit.formats.definition import Syntax
 from streamkit.formats.literal_syntax import PYTHON
 from streamkit.formats.reader import Gathered, Reading
 from streamkit.formats.watch import Watch
-from streamkit.jsonscan import JsonScanner
+from streamkit.jsonscan import whole_json
 from streamkit.machine import Sink
 
 if TYPE_CHECKING:
@@ -37,9 +37,8 @@ def read_arguments(reader: Detector, sink: Sink) -> Reading[None]:
     if found.label == "string":
         yield from reader.json((quoted := Gathered()).add)
         text = json.loads(str(quoted)).strip()
-    scanner = JsonScanner()
-    arguments = scanner.feed(text or "{}")
-    if not (arguments.startswith("{") and scanner.done) or scanner.rest:
+    arguments = whole_json(text or "{}")
+    if not (arguments and arguments.startswith("{")):
         reader.reject("its arguments are a string, not a JSON object")
     sink(arguments)
 

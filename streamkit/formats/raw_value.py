@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from streamkit.formats.reader import Gathered
 from streamkit.formats.schema import NOT_STRING, STRING
-from streamkit.jsonscan import MAX_SCALAR, NUMBER, JsonScanner, escape
+from streamkit.jsonscan import MAX_SCALAR, NUMBER, escape, whole_json
 from streamkit.machine import Sink
 
 if TYPE_CHECKING:
@@ -79,8 +79,4 @@ def _as_json(text: str, types: frozenset[str]) -> str | None:
     if NUMBER.fullmatch(text):
         whole = text.lstrip("-").isdigit() or float(text).is_integer()
         return text if "number" in types or (whole and "integer" in types) else None
-    if _OPENS.get(text[:1]) in types:
-        scanner = JsonScanner()
-        json = scanner.feed(text)
-        return json if scanner.done and not scanner.rest else None
-    return None
+    return whole_json(text) if _OPENS.get(text[:1]) in types else None
