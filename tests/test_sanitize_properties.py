@@ -153,3 +153,10 @@ def test_a_second_sanitizer_finds_nothing_in_what_the_first_has_mended(protocol)
     output = b"".join((stages | encode_sse()).run(events))
     assert violations(protocol, output) == []
     assert succeeds(output)
+
+
+@every_protocol
+def test_a_cut_does_not_hide_spoilt_arguments(protocol):
+    events = [CallStart("f"), *map(Arguments, ['{"long key"', " 1 "]), Finish("length")]
+    stages = serialize(protocol, model="m") | sanitize(protocol) | encode_sse()
+    assert not succeeds(b"".join(stages.run(events)))

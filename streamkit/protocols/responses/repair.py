@@ -244,8 +244,10 @@ class ResponsesRepairer(OutputRepairer):
                 action = "made the final output repeat the items"
                 self.put(response, "output", self._output(), "R8", action)
         for item in self.items.all:
+            if item.arguments:
+                item.arguments.check()  # a writer's are scanned late, and a cut call has no done
             if item.done is None or (item.arguments and not item.arguments.whole):
-                return "incomplete"
+                kind = "incomplete"
         return kind
 
     def _pair(self, final: list[Json]) -> list[tuple[Item | None, Json]]:
