@@ -170,3 +170,8 @@ def test_a_failing_source_ends_as_an_error(name):
         assert violations(protocol, stream) == []
         assert b"ConnectionError" in stream and b"secret" not in stream
         assert not re.search(rb'message_stop|"finish_reason":"|response\.completed', stream)
+
+
+def test_a_lone_surrogate_is_no_control_token(name):
+    reply = full_reply(name) | {"text": "a\ud800b\ud801c", "calls": []}
+    assert parse(DIALECTS[name].write(**reply), turn_for(name)).text.strip() == "a\ufffdb\ufffdc"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from streamkit.turn import Turn
 
 _REASONING_END = ReasoningEnd()
+# It could pass for a control token's bracket, and no writer can encode it. `decode` gives none.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def turn_ends(format: Format, controls: frozenset[str]) -> tuple[str, list[str]]:
@@ -39,7 +42,7 @@ class Splitter(ProseReader):
     def feed(self, item: Any) -> None:
         if type(item) is str:
             if item:
-                self.read(item)
+                self.read(item if item.isascii() else _SURROGATE.sub("\ufffd", item))
         elif type(item) is Control:
             self.read_control(item)
         elif isinstance(item, Decoding):
