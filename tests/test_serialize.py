@@ -24,7 +24,7 @@ from streamkit import (
 )
 from streamkit.protocols.frames import Frame
 from streamkit.server.response import PipelineResponse
-from streamkit.stages import encode_sse, serialize, stop_at
+from streamkit.stages import encode_sse, sanitize, serialize, stop_at
 
 protocols = pytest.mark.parametrize("protocol", PROTOCOLS)
 READER = reader(Turn("hermes", tools=TOOLS))
@@ -214,3 +214,14 @@ def test_no_name_can_pass_for_the_place_of_a_deltas_text(protocol, name):
 def test_a_body_that_cannot_be_encoded_becomes_an_error(protocol):
     [body] = serialize(protocol, model="m", stream=False).run([Text("\udc80")])
     assert body.status == 500 and b"UnicodeEncodeError" in body.wire
+
+
+def test_an_end_that_cannot_be_encoded_becomes_an_error():
+    *_, last = serialize("anthropic", model="m").run([Text("a"), Finish(stop_sequence="\udc80")])
+    assert last.event == "error"
+
+
+def test_a_later_choice_keeps_its_index_through_sanitize():
+    stages = serialize("openai-chat", model="m", choice=1) | sanitize("openai-chat", strict=True)
+    *chunks, _ = stages.run([CallStart("f"), Arguments('{"a'), Finish("length")])
+    assert [chunk.json()["choices"][0]["index"] for chunk in chunks] == [1] * 4

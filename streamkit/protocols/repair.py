@@ -77,6 +77,7 @@ class Repairer(Machine[Frame, Frame]):
         self.current = Message(COMMENT, None, {}, 0)
         self.position = 0
         self.over = False  # the stream's last event has been sent
+        self.catching_up = False  # on frames that have been sent, and so cannot be mended
         self._waiting: list[Message] | None = None
         self._plain: Frame | None = None  # the latest frame that was written in the usual way
         # Of the latest legal delta:

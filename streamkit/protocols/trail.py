@@ -114,14 +114,14 @@ class Follower(Machine[Frame, Frame]):
             if isinstance(self.after, Follower):  # it would count casts that these rules withhold
                 self.after._catch_up()
             repairer = self._repairer = self._rules()
-            repairer.emit = lambda frame: None
+            repairer.emit, repairer.catching_up = lambda frame: None, True
             for passed in self._passed:
                 if isinstance(passed, _Run):
                     _replay(passed, repairer)
                 elif passed:
                     repairer.feed(Frame(passed))
             repairer.flush()
-            repairer.emit = self.emit
+            repairer.emit, repairer.catching_up = self.emit, False
             self._trail, self._passed, self._run = _NO_TRAIL, [], None
         return self._repairer
 

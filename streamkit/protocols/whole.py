@@ -13,15 +13,11 @@ def whole_writer(writer: type[Writer]) -> Callable[[Callable[[Body], None], Opti
     """The same writer, keeping its blocks and emitting nothing but the final `Body`."""
 
     class Whole(writer):  # type: ignore[valid-type, misc]
-        responded = False  # the turn has `ended` before its body is made, which may fail
+        ended: bool
 
         def __init__(self, emit: Callable[[Body], None], options: Options) -> None:
             super().__init__(lambda frame: None, options)
-            self._respond = emit
-
-        def respond(self, body: Body) -> None:
-            self.responded = self.ended = True
-            self._respond(body)
+            self.respond = emit
 
         def deltas(self, block: Block) -> Sink:
             return block.pieces.append
@@ -31,7 +27,8 @@ def whole_writer(writer: type[Writer]) -> Callable[[Callable[[Body], None], Opti
 
         def fail(self, error: Exception) -> bool:
             shown = client_error(error)
-            if not self.responded:
+            if not self.ended:
+                self.ended = True
                 self.respond(self.refuse(shown))
             return True
 

@@ -299,8 +299,8 @@ class Writer(Machine[Event, Frame]):
             usage.cached_tokens or start.cached_tokens,
             usage.reasoning_tokens or min(self._reasoning_tokens, usage.output_tokens),
         )
-        self.ended = True
         self.end(finish, usage)
+        self.ended = True  # only now, so that a failure to write the end is reported
         self._trail.append(None)
 
 

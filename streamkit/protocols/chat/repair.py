@@ -144,7 +144,8 @@ class ChatRepairer(ShapeRepairer):
         choice = known = self._choices.get(entry.given)
         if choice is None:
             self.limit("choices", len(self._choices))
-            choice = self._choices[entry.given] = _Choice(len(self._choices))
+            index = entry.given if self.catching_up else len(self._choices)
+            choice = self._choices[entry.given] = _Choice(index)
             self.put(entry.delta, "role", "assistant", "C2", "added the role")
         elif entry.delta.get("role") is not None:
             self.mend("C2", "removed a repeated role")
