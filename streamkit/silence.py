@@ -32,7 +32,7 @@ class Watch(Machine[T, T]):
         self.emit(item)
 
     def on_silence(self) -> None:
-        """Emit something, or raise StreamError."""
+        """Emit one item, or raise StreamError."""
         raise NotImplementedError
 
     async def wait_for_silence(self, seconds: float) -> None:

@@ -77,6 +77,12 @@ async def test_leaves_other_traffic_alone(method, path, upstream):
     assert (response.status_code, response.content) == (upstream.status, b"".join(upstream.chunks))
 
 
+async def test_another_stream_gets_no_heartbeat_and_may_be_silent():
+    app = Upstream(b"data: 1\n\ndata: 2\n\n", lambda: asyncio.sleep(0.05), b"data: 3\n\n")
+    response = await answer(app, "/mcp", keep_alive=0.005, stall_timeout=0.01)
+    assert response.content == b"data: 1\n\ndata: 2\n\ndata: 3\n\n"
+
+
 async def test_text_is_passed_on_before_the_next_chunk_exists():
     first, text, *rest = frames_of(CASES["c-no-done"]["sse"])
     seen = asyncio.Event()
@@ -119,8 +125,12 @@ async def test_beats_and_then_gives_up_on_a_silent_app(protocol):
     assert b"sent nothing for 0.1 s" in sse
 
 
-@pytest.mark.parametrize("reads", [1, 2], ids=["not the stream", "not its error"])
-async def test_a_client_that_stops_reading_is_dropped(reads):
+@pytest.mark.parametrize(
+    ("reads", "app_waits"),
+    [(1, True), (2, True), (2, False)],
+    ids=["not the stream", "not a stall's error", "not the error of an app that stopped"],
+)
+async def test_a_client_that_stops_reading_is_dropped(reads, app_waits):
     stopped, sent = [], []
 
     async def app(scope, receive, send):
@@ -129,7 +139,8 @@ async def test_a_client_that_stops_reading_is_dropped(reads):
         body = CASES["a-cut-in-text"]["sse"]
         try:
             await send({"type": "http.response.body", "body": body, "more_body": True})
-            await forever()
+            if app_waits:
+                await forever()
         finally:
             stopped.append(True)
 

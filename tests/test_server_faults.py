@@ -211,6 +211,24 @@ async def test_a_send_that_fails_ends_the_response_quietly():
     assert (len(engine.prompts), engine.running) == (1, 0)
 
 
+@pytest.mark.parametrize("beats", [False, True])
+async def test_a_disconnect_stops_a_source_that_never_waits(beats):
+    words = (Text("Hi.") for _ in range(10_000))
+    sent = []
+
+    async def send(message):
+        sent.append(message)
+
+    async def receive():
+        return {"type": "http.disconnect"}
+
+    pipeline = serialize(CHAT, model="m")
+    response = PipelineResponse(pipeline | keep_alive(CHAT) if beats else pipeline, words)
+    await response({"type": "http"}, receive, send)
+    assert len(sent) < 1000
+    assert next(words, None) is None
+
+
 async def test_no_object_outlives_its_request():
     async def objects_after(rounds):
         for protocol in [*PATHS] * rounds:

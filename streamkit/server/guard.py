@@ -1,10 +1,11 @@
-"""Who may call the server, and what a refusal looks like."""
+"""Who may call the server, how much they may send, and what a refusal looks like."""
 
 import re
 from collections.abc import Collection
 from hmac import compare_digest
 
 from starlette.datastructures import Headers
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -20,6 +21,19 @@ def refusal(scope: Scope, error: StreamError) -> Response:
     is_anthropic = "/v1/messages" in scope["path"] or "anthropic-version" in Headers(scope=scope)
     body = WRITERS["anthropic" if is_anthropic else "openai-chat"].refuse(error)
     return Response(body.wire, body.status, media_type="application/json")
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """Raises a 413 as soon as the body is known to be longer than `limit`."""
+    body = bytearray()
+    if int(request.headers.get("content-length", 0)) <= limit:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                break
+        else:
+            return bytes(body)
+    raise StreamError(f"The body is larger than the limit of {limit} bytes.", status=413)
 
 
 class Guard:

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from streamkit.errors import StreamError
 from streamkit.mending import Mender, Options, checked_options, is_event_stream
-from streamkit.protocols.writer import log
+from streamkit.server.sending import Sender
 from streamkit.silence import Watch, checked_seconds, helpers
 from streamkit.stages.stall_timeout import stalled
 
@@ -73,7 +73,7 @@ class _Exchange:
         self._mender: Mender | None = None
         self._source = Watch[bytes](lambda chunk: None)
         self._app_is_sending = False
-        self._beat_sent: anyio.Event | None = None
+        self._sender = Sender(send, tasks.cancel_scope)
 
     async def receive(self) -> Message:
         """Keep the request, whose tools recovery needs."""
@@ -88,18 +88,15 @@ class _Exchange:
             starts = message["type"] == "http.response.start"
             await (self._start(message) if starts else self._send(message))
             return
-        self._app_is_sending, self._source.last_seen = True, monotonic()
-        if self._beat_sent:
-            await self._beat_sent.wait()
         if mender.done:
             return
+        self._app_is_sending = True
         body, more = mender.feed(bytes(message.get("body", b""))), message.get("more_body", False)
         if more and not mender.done:
             if body:
-                await self._send({"type": "http.response.body", "body": body, "more_body": True})
+                await self._sender.write(body)
         else:
-            body += b"" if mender.done else mender.end()
-            await self._send({"type": "http.response.body", "body": body})
+            await self._sender.write(body if mender.done else body + mender.end(), more=False)
             if more:
                 self._tasks.cancel_scope.cancel()
                 await anyio.lowlevel.checkpoint()
@@ -112,9 +109,7 @@ class _Exchange:
         if not mender or not mender.heartbeat or mender.done or self._app_is_sending:
             return False  # a send that never returned means that the client has gone
         body = mender.end(error or StreamError("The server stopped in mid-stream.", status=502))
-        if self._beat_sent:
-            await self._beat_sent.wait()
-        await self._send({"type": "http.response.body", "body": body})
+        await self._sender.write(body, more=False)
         return True
 
     async def _start(self, message: Message) -> None:
@@ -128,32 +123,17 @@ class _Exchange:
         await self._send({**message, "headers": pairs})
         self._source.last_seen = monotonic()
         if self._mender and settings.keep_alive:
-            self._tasks.start_soon(self._beat, self._mender, settings.keep_alive)
+            self._tasks.start_soon(self._sender.fill_silences, settings.keep_alive, self._beat)
         if self._mender and settings.stall_timeout:
-            self._tasks.start_soon(self._end_a_stall, self._mender, settings.stall_timeout)
+            self._tasks.start_soon(self._sender.drop_if_stalled, settings.stall_timeout)
+            self._tasks.start_soon(self._end_a_silent_app, settings.stall_timeout)
 
-    async def _beat(self, mender: Mender, seconds: float) -> None:
-        while not mender.done:
-            if not mender.heartbeat:  # the protocol is not known yet
-                await anyio.sleep(seconds)
-                continue
-            await mender.heartbeat.wait_for_silence(seconds)
-            if not (mender.done or self._app_is_sending):
-                self._beat_sent = sent = anyio.Event()
-                beat = mender.beat()
-                await self._send({"type": "http.response.body", "body": beat, "more_body": True})
-                self._beat_sent = None
-                sent.set()
+    def _beat(self) -> bytes:
+        """Nothing, unless the stream is known to be a model's."""
+        return self._mender.beat() if self._mender and self._mender.heartbeat else b""
 
-    async def _end_a_stall(self, mender: Mender, seconds: float) -> None:
+    async def _end_a_silent_app(self, seconds: float) -> None:
         while True:
             await self._source.wait_for_silence(seconds)
-            if mender.done and not self._app_is_sending:
-                return
-            if mender.heartbeat:  # or else it is no model's stream
-                break
-        if self._app_is_sending:
-            log.warning("A client read nothing for %g s, and is dropped.", seconds)
-        with anyio.move_on_after(seconds):  # it may not read the error either
-            await self.end(stalled(seconds))
-        self._tasks.cancel_scope.cancel()
+            if await self.end(stalled(seconds)):
+                self._tasks.cancel_scope.cancel()

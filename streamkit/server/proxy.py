@@ -13,9 +13,9 @@ from yarl import URL
 from streamkit.errors import StreamError, UsageError
 from streamkit.mending import Options
 from streamkit.protocols.writer import log
-from streamkit.server.guard import Guard, refusal
+from streamkit.server.guard import Guard, read_body, refusal
 from streamkit.server.middleware import MAX_REQUEST, SanitizeMiddleware
-from streamkit.server.response import cancel_on_disconnect
+from streamkit.server.sending import cancel_on_disconnect
 from streamkit.silence import helpers
 from streamkit.stages.keep_alive import INTERVAL
 from streamkit.stages.stall_timeout import PATIENCE, stalled
@@ -92,7 +92,7 @@ class _Forwarder:
 
     async def _exchange(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            url, body = self._url(scope), await _read_body(Request(scope, receive))
+            url, body = self._url(scope), await read_body(Request(scope, receive), MAX_REQUEST)
         except StreamError as error:
             await refusal(scope, error)(scope, receive, send)
             return
@@ -145,15 +145,6 @@ class _Forwarder:
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise _upstream_error("gave no answer", error) from None
         raise stalled(patience or 0)
-
-
-async def _read_body(request: Request) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_REQUEST:
-            raise StreamError(f"The request is larger than {MAX_REQUEST} bytes.", status=413)
-    return bytes(body)
 
 
 async def _relay(response: aiohttp.ClientResponse, send: Send) -> None:

@@ -19,7 +19,7 @@ from streamkit.protocols.conversation import Conversation
 from streamkit.protocols.responses.request import ResponsesRequest
 from streamkit.protocols.writer import client_error
 from streamkit.server import metrics
-from streamkit.server.guard import refusal
+from streamkit.server.guard import read_body, refusal
 from streamkit.server.responder import Responder
 
 BODY_SECONDS = 60
@@ -92,17 +92,8 @@ class _Limits:
         if self.open_requests > self.max_requests:
             message = f"The server is at its limit of {self.max_requests} requests. Try again."
             raise StreamError(message, status=503)
-        message = f"The body is larger than the limit of {self.max_body_bytes} bytes."
-        too_large = StreamError(message, status=413)
-        if int(request.headers.get("content-length", 0)) > self.max_body_bytes:
-            raise too_large
-        body = bytearray()
         with anyio.move_on_after(BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > self.max_body_bytes:
-                    raise too_large
-            return bytes(body)
+            return await read_body(request, self.max_body_bytes)
         raise StreamError(f"The body took over {BODY_SECONDS} seconds to arrive.", status=408)
 
 

@@ -1,0 +1,82 @@
+"""Writing to a client that may be slow or gone. The response class and the middleware share it."""
+
+from collections.abc import Callable
+from time import monotonic
+
+import anyio
+from anyio.lowlevel import checkpoint
+from starlette.types import Message, Receive, Send
+
+from streamkit.protocols.writer import log
+from streamkit.silence import Watch
+
+_WRITES_A_TURN = 64
+
+
+class Sender:
+    """The one way to a client, which a response's output and its heartbeats take in turn.
+
+    It cancels `scope` if the client has gone or stalls. `head` makes the response's start, if that
+    is still to be sent.
+    """
+
+    def __init__(
+        self, send: Send, scope: anyio.CancelScope, head: Callable[[], Message] | None = None
+    ) -> None:
+        self._send, self._scope, self.head = send, scope, head
+        self._quiet = Watch[bytes](lambda body: None)
+        self._over = False
+        self._writing_since: float | None = None
+        self._next_turn: anyio.Event | None = None
+        self._writes = 0
+
+    async def write(self, body: bytes, more: bool = True) -> None:
+        """Send a part of the body, after any heartbeat that is under way."""
+        if self._over:
+            return
+        self._over = not more
+        if self._writing_since is not None:
+            self._next_turn = anyio.Event()
+            await self._next_turn.wait()
+        self._writing_since = monotonic()
+        try:
+            if self.head:
+                head, self.head = self.head(), None
+                await self._send(head)
+            await self._send({"type": "http.response.body", "body": body, "more_body": more})
+        except OSError:  # some ASGI servers' way to say that the client has gone
+            self._over = True
+            self._scope.cancel()
+            await checkpoint()
+        self._writes += 1
+        if not self._writes % _WRITES_A_TURN:
+            await checkpoint()  # if the source never waits, nothing else would let the loop run
+        self._quiet.last_seen = monotonic()
+        if self._next_turn:
+            self._next_turn.set()
+            self._next_turn = None
+        else:
+            self._writing_since = None
+
+    async def fill_silences(self, seconds: float, beat: Callable[[], bytes]) -> None:
+        """Write what `beat` gives after each silence of `seconds`. A slow write is no silence."""
+        while True:
+            await self._quiet.wait_for_silence(seconds)
+            if self._writing_since is None and not self._over and (body := beat()):
+                await self.write(body)
+
+    async def drop_if_stalled(self, seconds: float) -> None:
+        """Give up once one write has taken `seconds`."""
+        taken = 0.0
+        while taken < seconds:
+            await anyio.sleep(seconds - taken)
+            taken = 0 if self._writing_since is None else monotonic() - self._writing_since
+        log.warning("A client read nothing for %g s, and is dropped.", seconds)
+        self._scope.cancel()
+
+
+async def cancel_on_disconnect(receive: Receive, scope: anyio.CancelScope) -> None:
+    """Cancel `scope` when the client leaves. The request's body must have been read."""
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    scope.cancel()
