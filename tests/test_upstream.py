@@ -17,7 +17,7 @@ from streamkit.engines import Sampling, connect
 
 
 @asynccontextmanager
-async def upstream(owner, events, status=200, **options):
+async def upstream(owner, events, status=200, health=lambda: 200, **options):
     """An engine before a server that answers with `events`. `seen` has the requests' bodies."""
     seen, sending = [], []
 
@@ -27,7 +27,8 @@ async def upstream(owner, events, status=200, **options):
             for event in events:
                 if isinstance(event, asyncio.Event):
                     await event.wait()
-                yield f"data: {json.dumps(event)}\n\n"
+                else:
+                    yield f"data: {json.dumps(event)}\n\n"
         finally:
             sending.pop()
 
@@ -48,7 +49,7 @@ async def upstream(owner, events, status=200, **options):
     routes = [
         Route(path, generate, methods=["POST"]),
         Route("/v1/models", models),
-        Route("/health", lambda _: JSONResponse({})),
+        Route("/health", lambda _: JSONResponse({}, health())),
         Route("/props", lambda _: JSONResponse({"default_generation_settings": {"n_ctx": 1000}})),
     ]
     async with listening(Starlette(routes=routes)) as url:
@@ -151,13 +152,46 @@ async def test_a_stream_that_stops_short_is_no_success():
             await items_of(engine)
 
 
-@pytest.mark.parametrize("said", [[], [vllm([7])]], ids=["in prefill", "in the answer"])
-async def test_an_upstream_that_hangs_fails_and_is_left(said):
-    async with upstream("vllm", [*said, asyncio.Event()], stall_timeout=0.05) as engine:
+@pytest.mark.parametrize(
+    ("said", "health"), [([], 503), ([vllm([7])], 200)], ids=["in prefill", "in the answer"]
+)
+async def test_an_upstream_that_hangs_fails_and_is_left(said, health):
+    events = [*said, asyncio.Event()]
+    async with upstream("vllm", events, health=lambda: health, stall_timeout=0.05) as engine:
         with pytest.raises(StreamError, match="did not answer in time") as failure:
             await items_of(engine)
         await until(lambda: not engine.sending)
     assert failure.value.status == 504
+
+
+async def test_a_request_waits_in_the_queue_of_a_healthy_upstream():
+    probes = []
+
+    class Queue(asyncio.Event):
+        async def wait(self):
+            await until(lambda: len(probes) > 5)  # longer than the stall timeout
+
+    def health():
+        probes.append(True)
+        return 503 if len(probes) == 2 else 200
+
+    async with (
+        upstream("vllm", [Queue(), vllm([7])], health=health, stall_timeout=1) as engine,
+        aclosing(engine.generate([5])) as stream,
+    ):
+        assert await anext(stream) == Start(1)
+
+
+async def test_a_slow_reader_is_no_silence_of_the_upstream():
+    read = asyncio.Event()
+    end = {"choices": [], "usage": {"completion_tokens": 2}}
+    events = [vllm([7]), read, vllm([8], "length"), end]
+    async with upstream("vllm", events, stall_timeout=0.2) as engine:
+        stream = engine.generate([5])
+        assert [await anext(stream), await anext(stream)] == [Start(1), [7]]
+        await asyncio.sleep(0.3)
+        read.set()
+        assert [item async for item in stream] == [[8], Finish("length", Usage(1, 2))]
 
 
 async def test_an_upstream_that_never_takes_the_request_fails():

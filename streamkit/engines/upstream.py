@@ -2,13 +2,16 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from functools import reduce
 from io import BytesIO
+from math import inf
 from operator import getitem
+from time import monotonic
 from typing import Any, ClassVar, TypeAlias
 
+import anyio
 from msgspec import MsgspecError, Struct
 from msgspec.json import decode, encode
 
@@ -24,6 +27,7 @@ from streamkit.vocabulary import vocabulary_of
 Json: TypeAlias = dict[str, Any]
 
 _TIMEOUT = 10  # seconds, for all but generation, which may wait in a queue
+_PROBES = 4  # of /health in each stall timeout, so that one failure ends no request
 
 
 class _Server(Struct, frozen=True):
@@ -31,35 +35,33 @@ class _Server(Struct, frozen=True):
 
     url: str
     headers: dict[str, str]
-    stall_timeout: float | None
+    stall_timeout: float
 
     @asynccontextmanager
     async def open(
         self, path: str, body: Json | None = None, seconds: float | None = _TIMEOUT
     ) -> AsyncIterator[Any]:
-        """A 200's content. Any failure, or a silence of `seconds`, becomes a `StreamError`."""
+        """A 200's content. Any failure, also in reading it, becomes a `StreamError`."""
         aiohttp = require("aiohttp", "serve")
         try:
-            async with AsyncExitStack() as stack:
-                request = aiohttp.request(
-                    "POST" if body else "GET",
-                    self.url + path,
-                    data=body and BytesIO(encode(body)),
-                    headers=self.headers,
-                    timeout=aiohttp.ClientTimeout(sock_connect=_TIMEOUT, sock_read=seconds),
-                    allow_redirects=False,
-                )
-                async with asyncio.timeout(seconds):  # sock_read starts only once all is sent
-                    response = await stack.enter_async_context(request)
-                stack.callback(response.close)  # at once, since a cancelled task cannot wait
-                if response.status != 200:
-                    is_json = response.content_type == "application/json"
-                    raise _failure(is_json and await response.json(), response.status)
-                yield response.content
+            async with aiohttp.request(
+                "POST" if body else "GET",
+                self.url + path,
+                data=body and BytesIO(encode(body)),
+                headers=self.headers,
+                timeout=aiohttp.ClientTimeout(seconds, sock_connect=_TIMEOUT),
+                allow_redirects=False,
+            ) as response:
+                try:
+                    if response.status != 200:
+                        is_json = response.content_type == "application/json"
+                        raise _failure(is_json and await response.json(), response.status)
+                    yield response.content
+                finally:
+                    response.close()  # at once, since a cancelled task cannot wait for it
         # These errors' own messages would quote the URL, and any password in it.
         except TimeoutError:
-            message = "The upstream did not answer in time."
-            raise StreamError(message, status=504, code="timeout") from None
+            raise _late() from None
         except aiohttp.ClientError as error:
             message = f"The connection to the upstream failed ({type(error).__name__})."
             raise StreamError(message, status=503) from None
@@ -70,6 +72,66 @@ class _Server(Struct, frozen=True):
         """What is under `keys` in the answer."""
         async with self.open(path, body) as content:
             return reduce(getitem, keys, decode(await content.read()))
+
+    async def check_health(self) -> None:
+        async with self.open("/health"):
+            pass
+
+    @asynccontextmanager
+    async def stream(self, path: str, body: Json) -> AsyncIterator[AsyncIterator[bytes]]:
+        """As `open`, but the answer's chunks, and with a limit on silence alone."""
+        async with AsyncExitStack() as stack:
+            with self._while_healthy():
+                content = await stack.enter_async_context(self.open(path, body, None))
+                first = await content.readany()
+            yield _chunks(first, content, self.stall_timeout)
+
+    @contextmanager
+    def _while_healthy(self) -> Iterator[None]:
+        """A queue or a prefill may take any time, so there /health is the sign of life."""
+
+        async def renew() -> None:
+            while True:
+                await asyncio.sleep(self.stall_timeout / _PROBES)
+                with suppress(StreamError):
+                    await self.check_health()
+                    scope.deadline = anyio.current_time() + self.stall_timeout
+
+        with anyio.move_on_after(self.stall_timeout) as scope:
+            renewing = asyncio.create_task(renew())
+            try:
+                yield
+            finally:
+                renewing.cancel()
+        if scope.cancelled_caught:
+            raise _late()
+
+
+async def _chunks(chunk: bytes, content: Any, seconds: float) -> AsyncGenerator[bytes, None]:
+    """`chunk`, and the rest of `content`. aiohttp's own limit on a read costs a timer a chunk."""
+    loop, asked_at = asyncio.get_running_loop(), inf
+    timer: asyncio.TimerHandle
+
+    def check() -> None:
+        nonlocal timer
+        if (waited := monotonic() - asked_at) < seconds:
+            timer = loop.call_later(seconds - max(waited, 0), check)
+        else:
+            content.set_exception(_late())
+
+    timer = loop.call_later(seconds, check)
+    try:
+        while chunk:
+            yield chunk
+            asked_at = monotonic()
+            chunk = await content.readany()
+            asked_at = inf  # our reader's time does not count
+    finally:
+        timer.cancel()
+
+
+def _late() -> StreamError:
+    return StreamError("The upstream did not answer in time.", status=504, code="timeout")
 
 
 class _Upstream(Engine[Item]):
@@ -101,10 +163,8 @@ class _Upstream(Engine[Item]):
         parameters = {self.renamed.get(name, name): value for name, value in chosen.items()}
         body = self._body(list(prompt), parameters, sampling.structural_tag)
         async with (
-            self._server.open(
-                self.path, body | {"stream": True}, self._server.stall_timeout
-            ) as content,
-            parse_sse().stream(content.iter_any()) as frames,
+            self._server.stream(self.path, body | {"stream": True}) as chunks,
+            parse_sse().stream(chunks) as frames,
             aclosing(_events(frames)) as events,
             aclosing(self._read(events, len(prompt))) as items,
         ):
@@ -113,8 +173,7 @@ class _Upstream(Engine[Item]):
 
     async def check_health(self) -> None:
         """See `Engine.check_health`."""
-        async with self._server.open("/health"):
-            pass
+        await self._server.check_health()
 
     def _model_defaults(self) -> Json:
         """The model's generation_config.json, which these servers do not apply to token ids."""
@@ -256,11 +315,12 @@ async def connect(
 
     The server says which it is, its model's name and its context length. `tokenizer` must be that
     model's. A request fails if the server is silent for `stall_timeout` seconds, unless it is None.
+    Until its answer begins, a request waits for as long as the server's /health passes.
     """
     headers = {"content-type": "application/json"}
     if api_key:
         headers["authorization"] = f"Bearer {api_key}"
-    patience = checked_seconds("stall_timeout", stall_timeout) if stall_timeout else None
+    patience = checked_seconds("stall_timeout", stall_timeout or inf)
     server = _Server(url.rstrip("/").removesuffix("/v1"), headers, patience)
     try:
         card = await server.json("/v1/models", "data", 0)
