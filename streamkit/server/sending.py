@@ -10,7 +10,7 @@ from starlette.types import Message, Receive, Send
 from streamkit.protocols.writer import log
 from streamkit.silence import Watch
 
-_WRITES_A_TURN = 64
+_WRITES_A_TURN = 256
 
 
 class Sender:
@@ -38,7 +38,7 @@ class Sender:
         if self._writing_since is not None:
             self._next_turn = anyio.Event()
             await self._next_turn.wait()
-        self._writing_since = monotonic()
+        self._writing_since = self._quiet.last_seen = monotonic()
         try:
             if self.head:
                 head, self.head = self.head(), None
@@ -51,7 +51,6 @@ class Sender:
         self._writes += 1
         if not self._writes % _WRITES_A_TURN:
             await checkpoint()  # if the source never waits, nothing else would let the loop run
-        self._quiet.last_seen = monotonic()
         if self._next_turn:
             self._next_turn.set()
             self._next_turn = None
@@ -59,7 +58,7 @@ class Sender:
             self._writing_since = None
 
     async def fill_silences(self, seconds: float, beat: Callable[[], bytes]) -> None:
-        """Write what `beat` gives after each silence of `seconds`. A slow write is no silence."""
+        """Write what `beat` gives after each silence of `seconds`."""
         while True:
             await self._quiet.wait_for_silence(seconds)
             if self._writing_since is None and not self._over and (body := beat()):
