@@ -1,7 +1,7 @@
 """Tries to break `streamkit serve`, on loopback: python benchmarks/server_faults.py [REQUESTS]
 
 One server takes the load of server_load.py, and loses its upstream under 1,000 streams. Another,
-with its memory capped, is taken past each limit in docs/server.md. It needs Linux.
+with its memory capped, is taken past each limit in docs/server.md. It needs Linux and glibc.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ import signal
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,12 +31,25 @@ MEMORY_CAP, SECONDS_CAP = 1 << 30, 10
 IDLE_TASKS = 2  # uvicorn's own, and the lifespan's
 CHAT, COUNT_TOKENS = PATHS["openai-chat"], "/v1/messages/count_tokens"
 
-# The real command, under the usual limit on open files. A signal makes it log its task count.
+# The real command, under the usual limit on open files. A signal makes it log what it holds.
+# A small object counts as 16 bytes, the least that it takes.
 COMMAND = """
-import asyncio, resource, signal
+import asyncio, ctypes, gc, resource, signal, sys
 from streamkit.cli import main
+
+class Mallinfo(ctypes.Structure):
+    _fields_ = [("sizes", ctypes.c_size_t * 10)]
+
+def report(*_):
+    gc.collect()
+    sizes = mallinfo().sizes  # the fifth is what is mapped, and the eighth what arenas have in use
+    live = sizes[4] + sizes[7] + 16 * sys.getallocatedblocks()
+    print(f"{len(asyncio.all_tasks())} tasks, {live} bytes", flush=True)
+
+mallinfo = ctypes.CDLL(None).mallinfo2
+mallinfo.restype = Mallinfo
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-signal.signal(signal.SIGUSR1, lambda *_: print(f"{len(asyncio.all_tasks())} tasks", flush=True))
+signal.signal(signal.SIGUSR1, report)
 main()
 """
 
@@ -50,25 +64,25 @@ def serving(folder, upstream):
     assert not faults, faults[0]
 
 
-async def tasks(server):
+async def held(server, unit):
     start = server.log.stat().st_size
     server.send_signal(signal.SIGUSR1)
-    await until(lambda: b" tasks" in server.log.read_bytes()[start:])
-    return int(re.search(rb"(\d+) tasks", server.log.read_bytes()[start:])[1])
+    await until(lambda: b" bytes" in server.log.read_bytes()[start:])
+    return int(re.search(rf"(\d+) {unit}".encode(), server.log.read_bytes()[start:])[1])
 
 
 async def nothing_is_left(server):
     async with load.client() as session, session.get(f"{server.url}/metrics") as response:
         assert "streamkit_open_requests 0.0" in await response.text()
     await load.no_socket_is_left(server)
-    assert (count := await tasks(server)) == IDLE_TASKS, count
+    assert (count := await held(server, "tasks")) == IDLE_TASKS, count
     print("no request and no task is left")
 
 
 async def under_load(server, upstream, prompt, requests):
     async with load.client() as session:
         await load.latency(session, server, f"{upstream.url}/v1/completions", {"prompt": prompt})
-        await load.memory(session, server, requests)
+        await load.memory(session, server, requests, partial(held, unit="bytes"))
         await load.crowd(session, server, upstream)
         await early_leavers(session, server, upstream)
         await load.kill(session, server, upstream)

@@ -7,6 +7,7 @@ import resource
 import sys
 import time
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 from statistics import quantiles
 
@@ -20,6 +21,8 @@ from judge import violations
 from serving import PATHS, process, until
 
 STREAMS = 1000
+# In MB. Resident memory moves with the phases of the collector and the allocator.
+RESIDENT_NOISE, LIVE_NOISE = 4, 1
 PROTOCOLS = list(PATHS)
 DELTAS = {
     protocol: re.compile(rb'"%s":"([^"]*)"' % field)
@@ -44,7 +47,9 @@ async def stream(session, url, number, count, seconds, habit="reads"):
     """How one stream ended. Its words must be its own, in order, and its frames legal."""
     protocol, sse = PROTOCOLS[number % 3], b""
     rng = random.Random(number)
-    request = request_for(f"s{number}", count, seconds)
+    # A tokenizer caches up to 10,000 words in each thread, so the prompts differ but share words.
+    tag = "s" + ".".join(str(number))
+    request = request_for(tag, count, seconds)
     if protocol == "openai-responses":
         request["input"] = request["messages"]
     async with session.post(url + PATHS[protocol], json=request) as response:
@@ -57,7 +62,7 @@ async def stream(session, url, number, count, seconds, habit="reads"):
             if habit == "dawdles":
                 await asyncio.sleep(rng.random())
     words = b"".join(DELTAS[protocol].findall(sse)).split()
-    assert words == [b"s%d-%d" % (number, at) for at in range(len(words))]
+    assert words == [f"{tag}-{at}".encode() for at in range(len(words))]
     assert violations(protocol, sse) == []
     if b'"error":{' in sse:
         return "error"
@@ -101,16 +106,28 @@ async def latency(session, server, direct_url, direct_request):
         print(f"a one-word request, {name}: {near:.2f} ms direct, {far:.2f} through the server")
 
 
-async def memory(session, server, requests):
-    async def ask(count):
-        for number in range(count):
+async def memory(session, server, requests, heap=None):
+    """Fails if the server grows after the first fifth, in which its bounded caches must fill.
+
+    No two requests are alike. `heap` gives the live bytes, which show a far smaller leak.
+    """
+    numbers = iter(range(requests))
+
+    async def ask():
+        for number in islice(numbers, requests // 100):
             assert await stream(session, server.url, number, 2, 0) == "whole"
 
-    sizes = []
+    resident, live = [], []
     for _ in range(5):
-        await asyncio.gather(*(ask(requests // 100) for _ in range(20)))
-        sizes.append(f"{megabytes(server):.1f}")
-    print(f"MB after each fifth of {requests} requests: {', '.join(sizes)}")
+        await asyncio.gather(*(ask() for _ in range(20)))
+        resident.append(megabytes(server))
+        if heap:
+            live.append(await heap(server) / 1e6)
+    for name, sizes, noise in ("resident", resident, RESIDENT_NOISE), ("live", live, LIVE_NOISE):
+        if sizes:
+            figures = ", ".join(f"{size:.2f}" for size in sizes)
+            print(f"MB {name} after each fifth of {requests} requests: {figures}")
+            assert sizes[-1] - sizes[0] < noise, "memory is not flat"
 
 
 async def kill(session, server, upstream):
