@@ -83,6 +83,29 @@ async def test_another_stream_gets_no_heartbeat_and_may_be_silent():
     assert response.content == b"data: 1\n\ndata: 2\n\ndata: 3\n\n"
 
 
+async def test_an_apps_tasks_write_in_turn_and_may_be_cancelled():
+    read, sent = asyncio.Event(), []
+
+    async def app(scope, receive, send):
+        headers = [(b"content-type", b"text/event-stream")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        part = {"type": "http.response.body", "more_body": True}
+        writes = [asyncio.create_task(send(part | {"body": b"data: %d\n\n" % n})) for n in range(4)]
+        await asyncio.sleep(0)
+        writes[0].cancel()  # as it sends
+        writes[2].cancel()  # as it waits
+        read.set()
+        await asyncio.wait(writes, timeout=30)
+
+    async def send(message):
+        if "body" in message:
+            await read.wait()
+            sent.append(message["body"])
+
+    await SanitizeMiddleware(app)({"type": "http", "method": "POST", "path": "/mcp"}, forever, send)
+    assert sent == [b"data: 1\n\n", b"data: 3\n\n"]
+
+
 async def test_text_is_passed_on_before_the_next_chunk_exists():
     first, text, *rest = frames_of(CASES["c-no-done"]["sse"])
     seen = asyncio.Event()

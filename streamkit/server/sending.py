@@ -10,7 +10,7 @@ from starlette.types import Message, Receive, Send
 from streamkit.protocols.writer import log
 from streamkit.silence import Watch
 
-_WRITES_A_TURN = 256
+_WRITES_IN_A_ROW = 256
 
 
 class Sender:
@@ -26,20 +26,21 @@ class Sender:
         self._send, self._scope, self.head = send, scope, head
         self._quiet = Watch[bytes](lambda body: None)
         self._over = False
-        self._writing_since: float | None = None
-        self._next_turn: anyio.Event | None = None
-        self._writes = 0
+        self._writers = self._writes = 0
+        self._writing_since = 0.0
+        self._waiting: list[anyio.Event] = []  # a lock would cost every token a microsecond
 
     async def write(self, body: bytes, more: bool = True) -> None:
-        """Send a part of the body, after any heartbeat that is under way."""
+        """Send a part of the body, after any that is under way."""
         if self._over:
             return
-        self._over = not more
-        if self._writing_since is not None:
-            self._next_turn = anyio.Event()
-            await self._next_turn.wait()
-        self._writing_since = self._quiet.last_seen = monotonic()
+        self._over, turn = not more, None
+        self._writers += 1
         try:
+            if self._writers > 1:
+                self._waiting.append(turn := anyio.Event())
+                await turn.wait()
+            self._writing_since = self._quiet.last_seen = monotonic()
             if self.head:
                 head, self.head = self.head(), None
                 await self._send(head)
@@ -48,20 +49,21 @@ class Sender:
             self._over = True
             self._scope.cancel()
             await checkpoint()
+        finally:
+            self._writers -= 1
+            if turn and not turn.is_set():
+                self._waiting.remove(turn)
+            elif self._waiting:
+                self._waiting.pop(0).set()
         self._writes += 1
-        if not self._writes % _WRITES_A_TURN:
+        if not self._writes % _WRITES_IN_A_ROW:
             await checkpoint()  # if the source never waits, nothing else would let the loop run
-        if self._next_turn:
-            self._next_turn.set()
-            self._next_turn = None
-        else:
-            self._writing_since = None
 
     async def fill_silences(self, seconds: float, beat: Callable[[], bytes]) -> None:
         """Write what `beat` gives after each silence of `seconds`."""
         while True:
             await self._quiet.wait_for_silence(seconds)
-            if self._writing_since is None and not self._over and (body := beat()):
+            if not (self._writers or self._over) and (body := beat()):
                 await self.write(body)
 
     async def drop_if_stalled(self, seconds: float) -> None:
@@ -69,7 +71,7 @@ class Sender:
         taken = 0.0
         while taken < seconds:
             await anyio.sleep(seconds - taken)
-            taken = 0 if self._writing_since is None else monotonic() - self._writing_since
+            taken = monotonic() - self._writing_since if self._writers else 0
         log.warning("A client read nothing for %g s, and is dropped.", seconds)
         self._scope.cancel()
 
