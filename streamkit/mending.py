@@ -80,9 +80,10 @@ class Mender:
         return self._drain()
 
     def beat(self) -> bytes:
-        """The protocol's heartbeat."""
-        if self.heartbeat:
-            self.heartbeat.on_silence()
+        """The protocol's heartbeat; nothing, unless the stream is known to be a model's."""
+        if self.heartbeat is None:
+            return b""
+        self.heartbeat.on_silence()
         return self._drain()
 
     def end(self, error: Exception | None = None) -> bytes:

@@ -21,14 +21,13 @@ _READ_AHEAD = 64
 
 
 class Watch(Machine[T, T]):
-    """Passes items on, and notes when. One sleeper serves them all, so an item costs no timer."""
+    """Passes items on. Whoever feeds it sets `last_seen`, so an item costs no timer."""
 
     def __init__(self, emit: Callable[[T], None]) -> None:
         self.emit = emit
         self.last_seen = monotonic()
 
     def feed(self, item: T, /) -> None:
-        self.last_seen = monotonic()
         self.emit(item)
 
     def on_silence(self) -> None:
@@ -102,16 +101,17 @@ class _Relay(Generic[T]):
         self._error: Exception | None = None
 
     async def pump(self, source: AsyncIterator[T]) -> None:
-        feed, items = self._watch.feed, self._items
+        watch, items = self._watch, self._items
         try:
             async for item in source:
-                feed(item)
+                watch.last_seen = monotonic()
+                watch.feed(item)
                 if self._reader_waits:
                     self._wake_reader()
                 if len(items) >= _READ_AHEAD:
                     self._pump_waits = True
                     await self._drained.acquire()
-                    self._watch.last_seen = monotonic()  # the reader was slow, not the source
+                    watch.last_seen = monotonic()  # the reader was slow, not the source
         except Exception as error:
             self._error = error
         finally:

@@ -1,7 +1,6 @@
 """What each protocol may send during a silence, so that clients and proxies keep waiting."""
 
 from collections.abc import Callable
-from time import monotonic
 from typing import Any
 
 from streamkit.protocols.anthropic.writer import event as anthropic_event
@@ -43,7 +42,6 @@ class _ResponsesHeartbeat(Heartbeat):
     _added = 0
 
     def feed(self, frame: Any) -> None:
-        self.last_seen = monotonic()
         if type(frame) is DeltaFrame:
             self._latest = frame
             if self._added:

@@ -123,14 +123,12 @@ class _Exchange:
         await self._send({**message, "headers": pairs})
         self._source.last_seen = monotonic()
         if self._mender and settings.keep_alive:
-            self._tasks.start_soon(self._sender.fill_silences, settings.keep_alive, self._beat)
+            self._tasks.start_soon(
+                self._sender.fill_silences, settings.keep_alive, self._mender.beat
+            )
         if self._mender and settings.stall_timeout:
             self._tasks.start_soon(self._sender.drop_if_stalled, settings.stall_timeout)
             self._tasks.start_soon(self._end_a_silent_app, settings.stall_timeout)
-
-    def _beat(self) -> bytes:
-        """Nothing, unless the stream is known to be a model's."""
-        return self._mender.beat() if self._mender and self._mender.heartbeat else b""
 
     async def _end_a_silent_app(self, seconds: float) -> None:
         while True:

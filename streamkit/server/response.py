@@ -64,7 +64,7 @@ class PipelineResponse(Response):
         if pipeline.steps and isinstance(last := pipeline.steps[-1].start, Watching):
             pipeline, watch = Pipeline(pipeline.steps[:-1]), last.make_watch(passed.append)
             tasks.start_soon(sender.fill_silences, last.seconds, partial(_beat, watch, passed))
-            if type(watch).feed is Watch.feed:  # it would only note the time, as the sender does
+            if type(watch).feed is Watch.feed:  # it would only pass each item on
                 watch = None
         async with pipeline.stream(self._source) as output:
             async for item in output:
