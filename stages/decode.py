@@ -2,7 +2,7 @@
 
 from codecs import utf_8_decode
 from collections.abc import Callable
-from operator import index
+from operator import index, itemgetter
 from typing import Any
 
 from streamkit.errors import StreamError
@@ -31,9 +31,8 @@ class _Decoder(Machine[Tokens, Chunk]):
         match item:
             case [token] if text := self._texts.get(token):
                 self._decoding.tokens += 1
-            case [_, _, *_] if all(pieces := list(map(self._texts.get, item))):
+            case [_, _, *_] if text := _joined(self._texts, item):
                 self._decoding.tokens += len(item)
-                text = "".join(pieces)  # type: ignore[arg-type]
             case _:
                 if not (text := self._decode(item)):
                     return
@@ -105,6 +104,14 @@ class _Decoder(Machine[Tokens, Chunk]):
             text, used = utf_8_decode(data, "replace", final)
         self._pending = data[used:]
         return text
+
+
+def _joined(texts: dict[int, str], tokens: Any) -> str:
+    """The text of several tokens, if all of them are in `texts`."""
+    try:
+        return "".join(itemgetter(*tokens)(texts))
+    except KeyError:
+        return ""
 
 
 def _as_ids(item: Any) -> list[int]:

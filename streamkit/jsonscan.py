@@ -20,6 +20,8 @@ _HIGH, _LOW = f"[dD][89abAB]{_HEX}{{2}}", f"[dD][c-fC-F]{_HEX}{{2}}"
 _STRING_BODY = re.compile(
     rf'(?:[^"\\\x00-\x1f]+|\\["\\/bfnrt]|\\u(?![dD][89a-fA-F]){_HEX}{{4}}|\\u{_HIGH}\\u{_LOW})*+'
 )
+LEAVES_STRING = re.compile(rf"\A{_STRING_BODY.pattern}.", re.DOTALL)
+"""Matches text that an open string does not take as it is."""
 _PARTIAL_ESCAPE = re.compile(rf"(?:\\u{_HIGH})?(?:\\(?:u{_HEX}{{0,3}})?)?")
 _TOKEN = re.compile(r"[ \t\r\n]*(?:([-+.0-9a-zA-Z]+)|(.)|)", re.DOTALL)
 
@@ -37,7 +39,7 @@ def escape(text: str) -> str:
 def inside_string(text: str) -> tuple[str, bool]:
     """The start of `text` that an open string takes as it is, and whether the rest only waits."""
     body = _STRING_BODY.match(text)[0]  # type: ignore[index]
-    return body, body == text or _PARTIAL_ESCAPE.fullmatch(text, len(body)) is not None
+    return body, _PARTIAL_ESCAPE.fullmatch(text, len(body)) is not None
 
 
 class JsonScanner:

@@ -63,7 +63,7 @@ class Markers:
         If `anchored`, it must start the text, and the position is -1 if none can.
         """
         open_ended = text.replace(MORE, _NOT_MORE) + MORE
-        probe = self._partial.match(open_ended) if anchored else self._searcher.search(open_ended)
+        probe = self._partial.match(open_ended) if anchored else self.searcher.search(open_ended)
         if probe is None:
             return -1 if anchored else len(text), None
         start, which = probe.start(), probe.lastindex or 0
@@ -72,7 +72,8 @@ class Markers:
         return start, self.patterns[which - 1].match(text, start)
 
     @cached_property
-    def _searcher(self) -> re.Pattern[str]:
+    def searcher(self) -> re.Pattern[str]:
+        """Matches where a marker starts, or could."""
         return self._partial
 
     def match(self, text: str) -> re.Match[str] | None:

@@ -26,7 +26,7 @@ from streamkit.formats.prose import ProseReader
 from streamkit.formats.reader import Gathered, Reading
 from streamkit.formats.templates import TOKEN, unwrap
 from streamkit.formats.watch import Found, Memory, Outcome, Watch
-from streamkit.jsonscan import STRING_BREAKS, JsonScanner, escape, inside_string
+from streamkit.jsonscan import LEAVES_STRING, STRING_BREAKS, JsonScanner, escape, inside_string
 from streamkit.machine import Sink, misfit
 
 if TYPE_CHECKING:
@@ -276,7 +276,11 @@ class Detector(ProseReader):
             if self.ended:
                 raise Unfinished
             if scanner.in_string and not scanner.held:
-                self.awaited, self.usual_stops = _IN_STRING, STRING_BREAKS
+                self.awaited, self.usual_stops, self.trouble = (
+                    _IN_STRING,
+                    STRING_BREAKS,
+                    LEAVES_STRING,
+                )
                 self.write = self.sink = sink
             yield
 

@@ -4,6 +4,7 @@ A reader's grammar is a generator that reads like a parser of the whole text, an
 has to wait for more. While it waits for a marker, text that cannot begin one skips the grammar.
 """
 
+import re
 from collections.abc import Callable, Generator
 from typing import Any, TypeAlias, TypeVar
 
@@ -19,6 +20,7 @@ Reading: TypeAlias = Generator[None, None, T]
 
 MAX_GATHERED = 16 * 1024 * 1024
 NOTHING: frozenset[str] = frozenset()
+_USUAL_TOKEN = 10  # longer text seldom comes twice, so it is not worth remembering
 
 
 class Gathered(list[str]):
@@ -42,6 +44,7 @@ class Reader(Machine[Any, Event]):
     write: Sink  # takes text that has none of `stops`
     sink: Sink  # takes other text, once it is known to be no marker
     usual_stops: frozenset[str]
+    trouble: re.Pattern[str]  # finds what could be a marker, or the start of one
 
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self.emit = emit
@@ -62,10 +65,15 @@ class Reader(Machine[Any, Event]):
             self.last, write = text, self.write
             write(text)
             return None if stops else self.write
-        if len(text) > SLICE:
-            for start in range(0, len(text), SLICE):
-                self.read(text[start : start + SLICE])
-        elif self.awaited is None:
+        if len(text) > _USUAL_TOKEN:
+            if len(text) > SLICE:
+                for start in range(0, len(text), SLICE):
+                    self.read(text[start : start + SLICE])
+                return None
+            if stops is not None and not self.trouble.search(text):
+                self.sink(text)
+                return None
+        if self.awaited is None:
             self.buffer += text
             self._resume()
         else:
@@ -113,7 +121,7 @@ class Reader(Machine[Any, Event]):
             if not found:
                 if not self.ended:
                     self.awaited, self.sink = following, sink
-                    self.usual_stops = markers.stops(notable)
+                    self.usual_stops, self.trouble = markers.stops(notable), markers.searcher
                     yield
                     continue
                 found = markers.last(self.buffer) if self.buffer else None

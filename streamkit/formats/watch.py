@@ -117,7 +117,7 @@ class BoundWatch(Markers):
         return others.union(filter(self.could_begin, self._characters))
 
     @cached_property
-    def _searcher(self) -> re.Pattern[str]:
+    def searcher(self) -> re.Pattern[str]:
         """`re` skips quickly to a first character, but only if the pattern starts with its set."""
         starts = re.escape("".join(self._stops(frozenset([TOKEN_START]))))
         return re.compile(rf"[{starts}](?<=(?={self._partial.pattern})[\s\S])")
