@@ -24,7 +24,7 @@ sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "te
 from harness import ENGINE_FLAGS, MODEL, Script
 from serving import PATHS, TOOLS, body, call, process
 
-STREAMS, STEP_SECONDS, ROUNDS = 8, 0.02, 3
+STREAMS, STEP_SECONDS, ROUNDS = 8, 0.02, 7
 PROSE = "The test fails because the parser drops the last line of a file. "
 ANSWER = PROSE * 20 + call(city=PROSE * 8)
 
