@@ -56,10 +56,11 @@ class VLLMEngine(Engine[Tokens]):
     @classmethod
     def _start(cls, arguments: Any) -> Self:
         from vllm.v1.engine.async_llm import AsyncLLM
-        from vllm.v1.metrics.loggers import PrometheusStatLogger
+
+        from streamkit.engines.vllm_metrics import BatchedMetrics
 
         # Only the metrics: its default logger keeps each step's figures until told to print them.
-        loggers = [] if arguments.disable_log_stats else [PrometheusStatLogger]
+        loggers = [] if arguments.disable_log_stats else [BatchedMetrics]
         arguments.disable_log_stats = True
         return cls(AsyncLLM.from_engine_args(arguments, stat_loggers=loggers))
 

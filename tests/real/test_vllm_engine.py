@@ -106,8 +106,25 @@ async def test_ids_come_without_the_stop_token(engine, script):
 
 async def test_vllm_keeps_no_figures_but_its_metrics(engine):
     assert [type(kept).__name__ for kept in engine.llm.logger_manager.stat_loggers] == [
-        "PrometheusStatLogger"
+        "BatchedMetrics"
     ]
+
+
+async def test_every_step_is_counted_by_a_requests_end(engine, script):
+    script("la ", ends=False)
+    before = reported("generation_tokens_total")
+    sampling = Sampling(max_tokens=30, extra={"ignore_eos": True})
+    *_, finish = [item async for item in engine.generate([5, 6, 7], sampling)]
+    assert reported("generation_tokens_total") - before == finish.usage.output_tokens == 30
+
+
+async def test_steps_are_counted_while_a_request_runs(engine, script):
+    script("la ", ends=False, delay=0.02)
+    before = reported("generation_tokens_total")
+    async with aclosing(engine.generate([5, 6, 7], ENDLESS)) as items:
+        await anext(items)
+        await until(lambda: reported("generation_tokens_total") > before)
+        assert reported("num_requests_running") == 1
 
 
 async def test_a_repeated_prompt_is_counted_as_cached(engine, script):
