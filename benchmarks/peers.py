@@ -23,6 +23,7 @@ VLLM_PARSERS = {
     "hermes": ("qwen3", "hermes"),
     "qwen3-coder": ("qwen3", "qwen3_coder"),
     "deepseek-v4": ("deepseek_v4", "deepseek_v4"),
+    "inkling": ("inkling", "inkling"),
 }
 
 
