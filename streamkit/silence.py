@@ -20,12 +20,23 @@ T = TypeVar("T")
 _READ_AHEAD = 64
 
 
-class Watch(Machine[T, T]):
-    """Passes items on. Whoever feeds it sets `last_seen`, so an item costs no timer."""
+class Silence:
+    """The time since `last_seen`. One sleeper serves all the items, so none costs a timer."""
 
-    def __init__(self, emit: Callable[[T], None]) -> None:
-        self.emit = emit
+    def __init__(self) -> None:
         self.last_seen = monotonic()
+
+    async def wait(self, seconds: float) -> None:
+        """Return once nothing has passed for `seconds`, and begin the next silence."""
+        import anyio  # importing the stages must stay light
+
+        while (left := self.last_seen + seconds - monotonic()) > 0:
+            await anyio.sleep(left)
+        self.last_seen = monotonic()
+
+
+class Watch(Machine[T, T]):
+    """Passes items on, and is told of each silence between them."""
 
     def feed(self, item: T, /) -> None:
         self.emit(item)
@@ -33,14 +44,6 @@ class Watch(Machine[T, T]):
     def on_silence(self) -> None:
         """Emit one item, or raise StreamError."""
         raise NotImplementedError
-
-    async def wait_for_silence(self, seconds: float) -> None:
-        """Return once nothing has passed for `seconds`, and begin the next silence."""
-        import anyio  # importing the stages must stay light
-
-        while (left := self.last_seen + seconds - monotonic()) > 0:
-            await anyio.sleep(left)
-        self.last_seen = monotonic()
 
 
 WatchFactory: TypeAlias = Callable[[Callable[[T], None]], Watch[T]]
@@ -95,23 +98,23 @@ class _Relay(Generic[T]):
         import anyio
 
         self._items: deque[T] = deque()
-        self._watch = make_watch(self._items.append)
+        self._watch, self._silence = make_watch(self._items.append), Silence()
         self._filled, self._drained = anyio.Semaphore(0), anyio.Semaphore(0)
         self._reader_waits = self._pump_waits = self._ended = False
         self._error: Exception | None = None
 
     async def pump(self, source: AsyncIterator[T]) -> None:
-        watch, items = self._watch, self._items
+        feed, silence, items = self._watch.feed, self._silence, self._items
         try:
             async for item in source:
-                watch.last_seen = monotonic()
-                watch.feed(item)
+                silence.last_seen = monotonic()
+                feed(item)
                 if self._reader_waits:
                     self._wake_reader()
                 if len(items) >= _READ_AHEAD:
                     self._pump_waits = True
                     await self._drained.acquire()
-                    watch.last_seen = monotonic()  # the reader was slow, not the source
+                    silence.last_seen = monotonic()  # the reader was slow, not the source
         except Exception as error:
             self._error = error
         finally:
@@ -121,7 +124,7 @@ class _Relay(Generic[T]):
 
     async def watch(self, seconds: float) -> None:
         while True:
-            await self._watch.wait_for_silence(seconds)
+            await self._silence.wait(seconds)
             if not (self._items or self._ended or self._pump_waits):
                 try:
                     self._watch.on_silence()

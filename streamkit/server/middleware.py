@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from streamkit.errors import StreamError
 from streamkit.mending import Mender, Options, checked_options, is_event_stream
 from streamkit.server.sending import Sender
-from streamkit.silence import Watch, checked_seconds, helpers
+from streamkit.silence import Silence, checked_seconds, helpers
 from streamkit.stages.stall_timeout import stalled
 
 MAX_REQUEST = 64 * 2**20
@@ -71,7 +71,7 @@ class _Exchange:
         self._receive, self._send = receive, send
         self._request = bytearray()
         self._mender: Mender | None = None
-        self._source = Watch[bytes](lambda chunk: None)
+        self._source = Silence()
         self._app_is_sending = False
         self._sender = Sender(send, tasks.cancel_scope)
 
@@ -132,6 +132,6 @@ class _Exchange:
 
     async def _end_a_silent_app(self, seconds: float) -> None:
         while True:
-            await self._source.wait_for_silence(seconds)
+            await self._source.wait(seconds)
             if await self.end(stalled(seconds)):
                 self._tasks.cancel_scope.cancel()

@@ -8,7 +8,7 @@ from anyio.lowlevel import checkpoint
 from starlette.types import Message, Receive, Send
 
 from streamkit.protocols.writer import log
-from streamkit.silence import Watch
+from streamkit.silence import Silence
 
 _WRITES_IN_A_ROW = 256
 
@@ -24,7 +24,7 @@ class Sender:
         self, send: Send, scope: anyio.CancelScope, head: Callable[[], Message] | None = None
     ) -> None:
         self._send, self._scope, self.head = send, scope, head
-        self._quiet = Watch[bytes](lambda body: None)
+        self._quiet = Silence()
         self._over = False
         self._writers = self._writes = 0
         self._writing_since = 0.0
@@ -62,7 +62,7 @@ class Sender:
     async def fill_silences(self, seconds: float, beat: Callable[[], bytes]) -> None:
         """Write what `beat` gives after each silence of `seconds`."""
         while True:
-            await self._quiet.wait_for_silence(seconds)
+            await self._quiet.wait(seconds)
             if not (self._writers or self._over) and (body := beat()):
                 await self.write(body)
 
